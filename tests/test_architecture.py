@@ -38,7 +38,7 @@ MAY_IMPORT = {
     "jobs.history": "jobs",
     "jobs.hpcgcn": "jobs jobs.models",
     "jobs.models": "jobs.history jobs.hpcgcn",
-    "jobs.site": "jobs jobs.advice jobs.formats jobs.history jobs.slurm",
+    "jobs.site": "jobs jobs.formats jobs.history jobs.slurm",
     "jobs.slurm": "",
     "stream": "stream.formats stream.learning stream.placers stream.views stream.workloads",
     "stream.flink": "stream stream.formats",

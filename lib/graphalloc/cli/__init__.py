@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import signal
 import sys
@@ -23,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand. Bad input prints one message and gives status 2."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     args = _parser(arguments[:1]).parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A user's names may not fit the terminal's encoding.
     try:
         with warnings.catch_warnings(), _orderly_termination():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)

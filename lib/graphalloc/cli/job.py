@@ -1,7 +1,6 @@
 """Say what became of a job or an array, why, how well it used what it held, and how to resubmit it."""
 
 import argparse
-import sys
 
 from graphalloc.cli.log_arguments import add_reading_arguments, reading_options
 
@@ -25,6 +24,5 @@ def run(args: argparse.Namespace) -> int:
 
     ids = [each for given in args.ids for each in given.split(",")]
     log = read_log(args.logs, **reading_options(args)) if args.logs else fetch_jobs(ids)
-    encoding = sys.stdout.encoding or "utf-8"  # a job's name may not fit a terminal in the C locale
-    print(diagnose(log, ids).encode(encoding, "replace").decode(encoding))
+    print(diagnose(log, ids))
     return 0

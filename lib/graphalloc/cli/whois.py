@@ -5,6 +5,7 @@ import warnings
 
 from graphalloc.cli.log_arguments import add_reading_arguments, read_log_from
 from graphalloc.errors import DataWarning
+from graphalloc.wording import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from graphalloc.jobs.advice.answer import printable
     from graphalloc.jobs.pseudonyms import look_up
 
     with warnings.catch_warnings(action="ignore", category=DataWarning):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from graphalloc.cli.log_arguments import add_log_arguments, reading_options
 from graphalloc.errors import InputError
 from graphalloc.io.files import read_bytes, refuse_overwriting, write_text
+from graphalloc.wording import duration, printable, size
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,8 +65,6 @@ def _json(steps: "pd.DataFrame") -> str:
 
 
 def _text(steps: "pd.DataFrame") -> str:
-    from graphalloc.jobs.advice.answer import duration, printable, size
-
     rows = [("tasks", "asked", "peak", "longest", "MEMORY", "TIME", "CPUS", "step")]
     for step in steps.astype(object).where(steps.notna(), None).itertuples():
         past = size(step.requested_memory_mib), size(step.peak_memory_mib), duration(step.longest_s)

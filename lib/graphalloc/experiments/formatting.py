@@ -28,11 +28,6 @@ _LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
 }
 
 
-def counted(number: float, noun: str, plural: str = "") -> str:
-    """As in "1 device" and "1,200 devices"."""
-    return f"{number:,.0f} {noun if round(number) == 1 else plural or noun + 's'}"
-
-
 def with_interval(value: float, low: float, high: float, form: Format = "{:.3f}") -> str:
     """As in "18.2% (15.0% to 21.3%)"."""
     interval = f"{_text(low, form)} to {_text(high, form)}" if math.isfinite(high - low) else "no interval"

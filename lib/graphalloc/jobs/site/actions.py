@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from graphalloc.jobs.advice.answer import counted, size
 from graphalloc.jobs.site.usage import UNITS, may_have_unseen_work
+from graphalloc.wording import counted, size
 
 IDLE_BELOW = 0.25
 """Of what a job held. Two threads a core can halve the figure for CPUs, and GPU use is sampled."""

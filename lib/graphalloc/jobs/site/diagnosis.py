@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import pandas as pd
 
 from graphalloc.errors import InputError
-from graphalloc.jobs.advice.answer import counted, duration, printable, size
 from graphalloc.jobs.site.actions import IDLE_BELOW
 from graphalloc.jobs.site.nodes import blamed_nodes, suspect_nodes
 from graphalloc.jobs.site.outcomes import BY_DESIGN, FAILURES, is_interactive, kinds
 from graphalloc.jobs.site.resubmit import resubmit_lines
 from graphalloc.jobs.site.usage import SAMPLED_S, UNITS, job_usage, may_have_unseen_work
 from graphalloc.jobs.slurm.values import array_indices, format_array
+from graphalloc.wording import counted, duration, printable, size
 
 _STATUSES = {
     1: "a general error: see the job's output", 2: "wrong arguments, a missing file or a shell syntax error",

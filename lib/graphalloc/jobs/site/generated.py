@@ -14,6 +14,7 @@ from graphalloc.io.files import PathLike, write_text
 from graphalloc.jobs.formats.people.survey import OPTIONS
 from graphalloc.jobs.log import read_log
 from graphalloc.jobs.site.workload import CPUS_A_NODE, Person, generate
+from graphalloc.wording import duration
 
 _FIELDS = (
     "JobID", "JobIDRaw", "Cluster", "User", "Group", "Account", "Partition", "State", "ExitCode", "Submit",
@@ -61,15 +62,15 @@ def _rows(number: int, job: Any) -> Iterator[dict[str, object]]:
     hosts = f"n{job.node:02}" if nodes == 1 else f"n[{job.node:02}-{job.node + nodes - 1:02}]"
     shared = {
         "Cluster": "generated", "Account": job.group, "Start": _stamp(job.start), "End": _stamp(job.end),
-        "Elapsed": _clock(job.runtime_s), "ReqCPUS": job.cpus, "NCPUS": job.cpus, "NNodes": nodes,
+        "Elapsed": duration(job.runtime_s), "ReqCPUS": job.cpus, "NCPUS": job.cpus, "NNodes": nodes,
         "CPUTimeRAW": job.runtime_s * job.cpus, "AllocTRES": tres, "State": job.state,
         "ExitCode": _EXIT_CODES.get(job.state, "0:0"), "NodeList": hosts,
     }  # fmt: skip
     row = shared | {
         "JobID": number, "JobIDRaw": number, "User": job.user, "Group": job.group, "JobName": job.name,
         "Partition": "long" if job.limit_s > 86_400 else "batch", "Submit": _stamp(job.submit),
-        "Timelimit": _clock(job.limit_s), "ReqMem": f"{job.req_mem_mib}M",
-        "ReqTRES": f"billing={job.cpus},{tres}", "TotalCPU": _clock(job.cpu_used_s),
+        "Timelimit": duration(job.limit_s), "ReqMem": f"{job.req_mem_mib}M",
+        "ReqTRES": f"billing={job.cpus},{tres}", "TotalCPU": duration(int(job.cpu_used_s)),
         "State": job.state + " by 1000" * (job.state == "CANCELLED"),
     }  # fmt: skip
     if not job.runtime_s:
@@ -85,23 +86,18 @@ def _rows(number: int, job: Any) -> Iterator[dict[str, object]]:
             "MaxRSS": f"{int(kib / tasks * (1.1 if tasks > 1 else 1))}K", "AveRSS": f"{kib // tasks}K",
             "MaxVMSize": f"{kib * 3 // 2 // tasks + 150_000}K",
             "AveVMSize": f"{kib * 4 // 3 // tasks + 150_000}K", "AvePages": kib % 97,
-            "TRESUsageInTot": f"cpu={_clock(cpu_s)},energy=0,mem={kib}K,pages={kib % 97}{gpu_use}",
+            "TRESUsageInTot": f"cpu={duration(int(cpu_s))},energy=0,mem={kib}K,pages={kib % 97}{gpu_use}",
         }  # fmt: skip
         state = "COMPLETED" if name == "extern" else job.state.replace("TIMEOUT", "CANCELLED")
         yield shared | (sampled if job.runtime_s >= _SAMPLING_S else {}) | {
             "JobID": f"{number}.{name}", "JobIDRaw": f"{number}.{name}", "Submit": shared["Start"],
-            "NTasks": tasks, "TotalCPU": _clock(cpu_s), "State": state,
+            "NTasks": tasks, "TotalCPU": duration(int(cpu_s)), "State": state,
             "JobName": name.replace("0", "solver"),
         }  # fmt: skip
 
 
 def _stamp(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
-
-
-def _clock(seconds: float) -> str:
-    days, rest = divmod(int(seconds), 86_400)
-    return f"{days}-" * (days > 0) + f"{rest // 3600:02d}:{rest // 60 % 60:02d}:{rest % 60:02d}"
 
 
 def _entry(person: Person) -> str:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from graphalloc.jobs.advice.answer import counted, duration, size
 from graphalloc.jobs.site.actions import IDLE_BELOW
 from graphalloc.jobs.site.outcomes import BY_DESIGN, is_interactive
 from graphalloc.jobs.site.usage import SAMPLED_S, may_have_unseen_work
 from graphalloc.jobs.slurm.values import format_memory, format_time
+from graphalloc.wording import counted, duration, size
 
 _MEMORY_MARGIN, _TIME_MARGIN = 1.25, 1.5
 _LEAST_MIB, _LEAST_S = 256, 600

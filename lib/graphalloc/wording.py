@@ -1,0 +1,26 @@
+"""Counts, amounts and users' text, as every command and report writes them."""
+
+
+def counted(number: float, noun: str, plural: str = "") -> str:
+    """As in "1 device" and "1,200 devices"."""
+    return f"{number:,.0f} {noun if round(number) == 1 else plural or noun + 's'}"
+
+
+def printable(text: str) -> str:
+    """Text that can neither break a table nor steer a terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def duration(seconds: float | None) -> str:
+    """A time as Slurm shows it."""
+    if seconds is None:
+        return "-"
+    days, rest = divmod(round(seconds), 86_400)
+    return f"{days}-" * (days > 0) + f"{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
+
+
+def size(mib: float | None) -> str:
+    """An amount of memory with its unit."""
+    if mib is None:
+        return "-"
+    return f"{mib:.0f} MiB" if mib < 1024 else f"{mib / 1024:,.1f} GiB"
