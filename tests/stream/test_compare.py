@@ -7,7 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from graphalloc import InputError
-from graphalloc.stream import Cluster, Comparison, Constraints, Method, compare, place
+from graphalloc.stream import Cluster, Comparison, Constraints, Method, Problem, compare, place
 
 
 def stripes(problem, seed):
@@ -75,6 +75,17 @@ def test_a_built_in_method_is_a_placer_with_its_own_budget(cases, name):
     expected = place(*cases[1], name, steps=20_000, seed=2).placement.tolist()
     assert place(*cases[1], own, steps=1, seed=2).placement.tolist() == expected
     assert place(*cases[1], lambda problem, seed: own(problem, seed), seed=2).placement.tolist() == expected
+
+
+def test_a_search_improves_the_start_that_it_is_given(cases):
+    problem, best = Problem.of(*cases[2]), place(*cases[2], steps=100_000)
+    hasty = Method("auto", steps=1)
+    assert problem.score(hasty(problem))[0] < best.relative_throughput
+    assert hasty(problem, start=lambda problem, seed: best.placement).tolist() == best.placement.tolist()
+    with pytest.raises(InputError, match="'start' returned an array of shape"):
+        hasty(problem, start=halves)
+    with pytest.raises(InputError, match="'metis' takes no start"):
+        Method("metis")(problem, start=stripes)
 
 
 def test_the_table_has_the_papers_measures(pipeline, pair):

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphalloc.errors import InputError
 from graphalloc.stream.cluster import is_whole
-from graphalloc.stream.learning.methods import learned_start, place_learned
+from graphalloc.stream.learning.methods import place_learned
 from graphalloc.stream.placers.anytime import Search
 from graphalloc.stream.placers.metis import metis, metis_oracle, metis_swept
 from graphalloc.stream.placers.protocol import Placer
@@ -42,7 +42,7 @@ _NEURAL = ("graph-enc-dec", "gdp", "hierarchical", "coarsen+graph-enc-dec")
 _TAKE_A_MODEL = (*_COARSENERS, *_NEURAL)
 
 _REGISTRY: dict[str, Any] = {
-    "auto": Search(second_start=learned_start),
+    "auto": Search(),
     "search": Search(),
     "exact": Search(exact=True),
     "metis": metis,
@@ -61,7 +61,8 @@ ANYTIME = tuple(name for name in METHODS if isinstance(_REGISTRY[name], Search))
 class Method:
     """A built-in method with its own budget or model; see `place` for their meanings.
 
-    It is a placer, so one's own placer may call it: `Method("metis")(problem, seed)`.
+    It is a placer, so one's own placer may call it: `Method("metis")(problem, seed)`. Called with
+    `start`, another placer, a search improves that placer's result as well as METIS's, on its own clock.
     """
 
     name: str
@@ -80,8 +81,13 @@ class Method:
         if self.model is not None and self.name not in _TAKE_A_MODEL:
             raise _takes_no_model(self.name)
 
-    def __call__(self, problem: Problem, seed: int = 0) -> np.ndarray:
-        return resolve(self)[1](problem, seed)
+    def __call__(self, problem: Problem, seed: int = 0, *, start: Placer | None = None) -> np.ndarray:
+        placer = resolve(self)[1]
+        if isinstance(placer, Search):
+            return placer(problem, seed, start)
+        if start is not None:
+            raise InputError(f"method {self.name!r} takes no start. Use one of: {', '.join(ANYTIME)}.")
+        return placer(problem, seed)
 
 
 def resolve(
