@@ -44,7 +44,7 @@ MAY_IMPORT = {
     "stream.flink": "stream stream.formats",
     "stream.formats": "stream",
     "stream.learning": "stream stream.placers stream.workloads",
-    "stream.placers": "stream stream.views",
+    "stream.placers": "stream",
     "stream.views": "stream",
     "stream.workloads": "stream stream.formats",
 }
@@ -54,7 +54,7 @@ PUBLIC = {
     "graphalloc.jobs",
     *(f"graphalloc.jobs.{name}" for name in ("hpcgcn", "site")),
     "graphalloc.stream",
-    *(f"graphalloc.stream.{name}" for name in ("flink", "formats", "learning", "views", "workloads")),
+    *(f"graphalloc.stream.{name}" for name in ("flink", "formats", "learning", "workloads")),
 }
 
 

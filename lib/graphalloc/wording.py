@@ -1,9 +1,16 @@
 """Counts, amounts and users' text, as every command and report writes them."""
 
+from collections.abc import Sequence
+
 
 def counted(number: float, noun: str, plural: str = "") -> str:
     """As in "1 device" and "1,200 devices"."""
     return f"{number:,.0f} {noun if round(number) == 1 else plural or noun + 's'}"
+
+
+def listed(items: Sequence[str], separator: str = ", ", most: int = 12) -> str:
+    """Join the first few items, and count the rest."""
+    return separator.join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def printable(text: str) -> str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,7 +52,10 @@ class Cluster:
         if not is_whole(self.devices) or not 1 <= self.devices <= most:
             raise InputError(f"devices is {self.devices!r}. Use a whole number from 1 to {most:,}.")
         object.__setattr__(self, "devices", int(self.devices))
-        object.__setattr__(self, "transfer_ipb", _transfer_cost(self.transfer_ipb))
+        if (cost := self.transfer_ipb) is not None:
+            if not is_number(cost) or not 0 <= cost <= MAX_TRANSFER_IPB:
+                raise InputError(f"transfer_ipb is {cost!r}. Use one number from 0 to {MAX_TRANSFER_IPB:g}.")
+            object.__setattr__(self, "transfer_ipb", float(cost))
         self._check_names()
         for name, convert in (("mips", _speed), ("bandwidth_mbps", _speed), ("slots", _slots)):
             value = getattr(self, name)
@@ -99,19 +102,12 @@ class Cluster:
     def subset(self, devices: Sequence[int]) -> Cluster:
         """Return the cluster of just these devices, numbered in the order given."""
         chosen = [self.index(device) for device in devices]
-
-        def pick(value: Any) -> Any:
-            return tuple(value[d] for d in chosen) if isinstance(value, tuple) else value
-
-        return Cluster(
-            len(chosen),
-            pick(self.mips),
-            pick(self.bandwidth_mbps),
-            slots=pick(self.slots),
-            links=self.links,
-            names=pick(self.names),
-            transfer_ipb=self.transfer_ipb,
-        )
+        own: dict[str, Any] = {
+            name: tuple(value[d] for d in chosen)
+            for name, value in vars(self).items()
+            if isinstance(value, tuple)
+        }
+        return replace(self, devices=len(chosen), **own)
 
     def _check_length(self, name: str, values: Sequence[Any]) -> None:
         if len(values) != self.devices:
@@ -131,6 +127,11 @@ class Cluster:
         object.__setattr__(self, "names", tuple(map(str, self.names)))
 
 
+def is_number(value: object) -> TypeGuard[float]:
+    """Tell whether a value is a real number, of Python or NumPy, and no boolean."""
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
 def is_whole(value: object) -> bool:
     """Tell whether a value is an integer, of Python or NumPy, and no boolean."""
     return isinstance(value, Integral) and not isinstance(value, bool)
@@ -142,19 +143,9 @@ def _is_list(value: Any) -> bool:
 
 def _speed(where: str, value: Any) -> float:
     low, high = SPEED_RANGE
-    number: Any = value if isinstance(value, Real) and not isinstance(value, bool) else 0
-    if not low <= number <= high:
+    if not is_number(value) or not low <= value <= high:
         raise InputError(f"{where} is {value!r}. Use a finite number above 0 (from {low:g} to {high:g}).")
-    return float(number)
-
-
-def _transfer_cost(value: Any) -> float | None:
-    if value is None:
-        return None
-    number: Any = value if isinstance(value, Real) and not isinstance(value, bool) else -1
-    if not 0 <= number <= MAX_TRANSFER_IPB:
-        raise InputError(f"transfer_ipb is {value!r}. Use one number from 0 to {MAX_TRANSFER_IPB:g}.")
-    return float(number)
+    return float(value)
 
 
 def _slots(where: str, value: Any) -> int | None:

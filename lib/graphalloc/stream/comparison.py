@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,13 +13,16 @@ from numpy.typing import ArrayLike
 
 from graphalloc.errors import InputError
 from graphalloc.statistics import bootstrap_interval
-from graphalloc.stream.views.comparison_plots import improvement_intervals, throughput_cdf
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 CEILING = "ceiling"
 CASE_COLUMNS = ["setting", "graph", "fingerprint", "source_rate"]
+
+# Good placers often tie. Later curves are thinner and broken, so that they hide none beneath them.
+_DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (5, 1.5, 1.2, 1.5)))
+_WIDEST, _THINNEST = 3.0, 1.3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,24 +84,41 @@ class Comparison:
         groups: ArrayLike | None = None,
     ) -> pd.DataFrame:
         """For each setting and (method, rival) in it, the method's lead in points of improvement."""
-        self._require([label for pair in pairs for label in pair if label != CEILING])
+        for label in sorted({label for pair in pairs for label in pair} - {CEILING}):
+            self._known(label)
         rows = [
-            (
-                setting,
-                method,
-                rival,
-                *bootstrap_interval(_lead, wide[method], wide[rival], base, groups=groups),
-            )
+            (setting, own, rival, *bootstrap_interval(_lead, wide[own], wide[rival], base, groups=groups))
             for setting, wide, _, base in self._settings(reference)
-            for method, rival in pairs
-            if method in wide and rival in wide
+            for own, rival in pairs
+            if own in wide and rival in wide
         ]
         return pd.DataFrame(rows, columns=["setting", "method", "rival", "lead_points", "low", "high"])
 
     def plot_cdf(self, ax: Axes | None = None, palette: Mapping[str, str] | None = None) -> Axes:
-        """Draw each method's distribution of throughput. A `palette` picks methods and their colours."""
-        wide = self.by_graph()
-        return throughput_cdf(wide, self._colours(wide, palette), ax)
+        """Draw each method's distribution of throughput. A `palette` picks methods and their colours.
+
+        Throughput is in tuples a second, with AUCs in the legend, if all graphs share a source rate.
+        """
+        wide, (ax, colours) = self.by_graph(), self._canvas(ax, palette)
+        rates, widths = wide["source_rate"].unique(), np.linspace(_WIDEST, _THINNEST, len(colours))
+        full, unit = (rates[0], "tuples/s") if len(rates) == 1 else (100, "% of the source rate")
+        for (method, colour), dashes, width in zip(colours.items(), cycle(_DASHES), widths):
+            own = np.sort(wide[method].dropna().to_numpy())
+            steps, shares = np.r_[0, own, 1] * full, np.append(np.linspace(0, 1, len(own) + 1), 1)
+            label = f"{method} ({full * (1 - own.mean()):,.{0 if full >= 1000 else 1}f})"
+            ax.step(steps, shares, where="post", color=colour, ls=dashes, lw=width, label=label)
+        ax.set(xlabel=f"throughput ({unit})", ylabel="share of graphs", xlim=(0, 1.01 * full), ylim=(0, 1.01))
+        legend = ax.legend(
+            loc="upper center",
+            bbox_to_anchor=(0.5, -0.16),
+            title="method (AUC; smaller is better)",
+            title_fontsize="small",
+            handlelength=3,
+            ncols=2 if ax.bbox.width > 5 * ax.figure.dpi else 1,
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+        return ax
 
     def plot_improvements(
         self,
@@ -108,12 +129,18 @@ class Comparison:
         groups: ArrayLike | None = None,
     ) -> Axes:
         """Draw the improvements of `table`, for a single setting, with their intervals."""
-        table = self.table(reference, groups=groups)
-        if table["setting"].nunique() > 1:
+        if self.scores["setting"].nunique() > 1:
             raise InputError("this comparison has several settings. Choose one, as in study['large'].")
-        return improvement_intervals(
-            table, self._colours(self.by_graph(), palette), self._reference(reference), ax
-        )
+        rows = self.table(reference, groups=groups).set_index("method")
+        ax, colours = self._canvas(ax, palette)
+        for position, (method, colour) in enumerate(colours.items()):
+            ax.plot([rows.at[method, "low"], rows.at[method, "high"]], [position] * 2, color=colour)
+            ax.plot(rows.at[method, "improvement_pct"], position, "o", color=colour, markersize=5)
+        ax.axvline(0, color="black", linewidth=0.8)
+        ax.set_yticks(range(len(colours)), list(colours), parse_math=False)
+        ax.set_xlabel(f"improvement over {self._known(reference)} (%)", parse_math=False)
+        ax.set_ylim(len(colours) - 0.5, -0.5)
+        return ax
 
     def __getitem__(self, setting: str) -> Comparison:
         if setting not in (settings := list(self.scores["setting"].unique())):
@@ -128,7 +155,7 @@ class Comparison:
 
     def _settings(self, reference: str | None) -> Iterator[tuple[str, pd.DataFrame, pd.Series, pd.Series]]:
         """Yield each setting with its methods' throughputs, its source rates, and the reference's."""
-        reference = self._reference(reference)
+        reference = self._known(reference)
         for setting, part in self.by_graph().groupby("setting", sort=False):
             wide = part.drop(columns=CASE_COLUMNS, errors="ignore").dropna(axis="columns", how="all")
             if CEILING in wide:
@@ -140,22 +167,23 @@ class Comparison:
                 )
             yield str(setting), wide, part["source_rate"], part[reference]
 
-    def _reference(self, label: str | None) -> str:
+    def _known(self, label: str | None) -> str:
+        """Return the label if it is a method's here; for None, the default reference."""
         methods = list(self.scores["method"].unique())
-        label = label or ("metis" if "metis" in methods else methods[0])
-        self._require([label])
-        return label
+        if label and label not in methods:
+            raise InputError(f"there is no method {label!r} here. Use one of: {', '.join(methods)}.")
+        return label or ("metis" if "metis" in methods else methods[0])
 
-    def _require(self, labels: Sequence[str]) -> None:
-        methods = list(self.scores["method"].unique())
-        if unknown := [label for label in labels if label not in methods]:
-            raise InputError(f"there is no method {unknown[0]!r} here. Use one of: {', '.join(methods)}.")
+    def _canvas(self, ax: Axes | None, palette: Mapping[str, str] | None) -> tuple[Axes, dict[str, str]]:
+        """Return `ax` or new axes, titled with the settings, and the colour of each method to draw."""
+        import matplotlib.pyplot as plt
 
-    @staticmethod
-    def _colours(wide: pd.DataFrame, palette: Mapping[str, str] | None) -> dict[str, str]:
-        methods = [column for column in wide if column not in CASE_COLUMNS]
+        ax = ax or plt.subplots(layout="constrained")[1]
+        settings = [str(name) for name in self.scores["setting"].unique() if name != "all"]
+        ax.set_title(", ".join(settings), parse_math=False)
+        methods = [column for column in self.by_graph() if column not in CASE_COLUMNS]
         palette = palette or {method: f"C{number}" for number, method in enumerate(methods)}
-        return {method: colour for method, colour in palette.items() if method in methods}
+        return ax, {method: colour for method, colour in palette.items() if method in methods}
 
 
 def _improvement(throughput: np.ndarray, reference: np.ndarray) -> float:

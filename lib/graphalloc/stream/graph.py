@@ -6,13 +6,13 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from graphalloc.errors import InputError
+from graphalloc.stream.cluster import is_number
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int32]
@@ -178,7 +178,7 @@ class StreamGraph:
 
     def _check_source_rates(self) -> None:
         rate = self.source_rate
-        if isinstance(rate, bool) or not isinstance(rate, Real) or not 0 < float(rate) < math.inf:
+        if not is_number(rate) or not 0 < rate < math.inf:
             raise InputError(f"source_rate is {rate!r}. Use a finite number of tuples a second above 0.")
         object.__setattr__(self, "source_rate", float(rate))
         if self.own_rates is None:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from graphalloc.errors import InputError
-from graphalloc.stream.cluster import is_whole
+from graphalloc.stream.cluster import is_number, is_whole
 from graphalloc.stream.learning.methods import place_learned
 from graphalloc.stream.placers.anytime import Search
 from graphalloc.stream.placers.metis import metis, metis_oracle, metis_swept
@@ -112,11 +111,7 @@ def resolve(
 
 def check_budget(time_limit: Any, steps: Any) -> None:
     """Refuse a time limit or a number of steps that is neither None nor usable."""
-    if time_limit is not None and (
-        isinstance(time_limit, bool)
-        or not isinstance(time_limit, Real)
-        or not 0 < float(time_limit) < math.inf
-    ):
+    if time_limit is not None and not (is_number(time_limit) and 0 < time_limit < math.inf):
         raise InputError(f"time_limit is {time_limit!r}. Use a finite number of seconds above 0.")
     if steps is not None and not (is_whole(steps) and 0 < steps < 2**62):
         raise InputError(f"steps is {steps!r}. Use a whole number above 0.")

@@ -11,7 +11,7 @@ from graphalloc.stream.placers.budget import Budget
 from graphalloc.stream.placers.rules import SAME, Rules
 from graphalloc.stream.problem import Problem
 from graphalloc.stream.simulator import Simulation
-from graphalloc.stream.views.explanation import listed
+from graphalloc.wording import listed
 
 _BOUND_STEPS = 500_000
 

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphalloc.stream.cluster import Cluster
 from graphalloc.stream.constraints import Constraints
 from graphalloc.stream.graph import StreamGraph
-from graphalloc.stream.methods import resolve
 from graphalloc.stream.place import check_arguments
 from graphalloc.stream.placers.anytime import Search
 from graphalloc.stream.placers.budget import Budget
-from graphalloc.stream.placers.conflicts import Unsatisfiable, clauses_of
+from graphalloc.stream.placers.conflicts import Unsatisfiable
 from graphalloc.stream.placers.metis import fastest_devices
 from graphalloc.stream.placers.rules import SAME
 from graphalloc.stream.placers.task import Task
@@ -127,17 +126,13 @@ def size(
     point gets half a second. The other arguments are those of `place`.
     """
     check_arguments(graph, cluster, constraints, time_limit, steps, seed)
-    auto = cast(Search, resolve("auto")[1])
+    auto = Search()
     auto.budget()  # Loads the compiled code before the clock starts.
     budget = Budget(time_limit or math.inf, steps or math.inf)
-    everything = Task.of(graph, cluster, constraints)
-    pinned = {
-        c.device for c in clauses_of(graph, cluster, constraints or Constraints()) if c.kind == "pinned"
-    }
-    order = sorted(
-        everything.devices[fastest_devices(everything.constrained.problem)].tolist(),
-        key=lambda d: d not in pinned,
-    )
+    whole = Task.of(graph, cluster, constraints)
+    fastest = fastest_devices(whole.constrained.problem)
+    unpinned = ~np.isin(fastest, whole.constrained.rules.pins)
+    order = whole.devices[fastest[np.argsort(unpinned, kind="stable")]].tolist()
     results: dict[int, PlacementResult] = {}
 
     def enough(count: int, fraction: float) -> bool:

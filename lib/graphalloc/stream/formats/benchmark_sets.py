@@ -2,7 +2,7 @@
 
 import re
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,17 +12,9 @@ import numpy as np
 from graphalloc.errors import InputError
 from graphalloc.io.files import PathLike, decode, open_binary, parse_json, read_bytes, read_text
 from graphalloc.stream.cluster import Cluster
-from graphalloc.stream.formats.fields import (
-    Amount,
-    Text,
-    Whole,
-    convert,
-    naming,
-    plain_name,
-    unknown_operator,
-)
-from graphalloc.stream.formats.native import parse_native
-from graphalloc.stream.graph import Ints, StreamGraph
+from graphalloc.stream.formats.fields import Amount, Text, Whole, convert, naming, plain_name
+from graphalloc.stream.formats.native import parse_native, stream_ends
+from graphalloc.stream.graph import StreamGraph
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,18 +50,6 @@ class _Dream(msgspec.Struct):
     num_vms: Whole
 
 
-def stream_ends(ids: Sequence[str], ends: list[tuple[str, str]], where: str) -> tuple[Ints, Ints]:
-    """Return the senders' and the receivers' positions in `ids`."""
-    index = {operator: i for i, operator in enumerate(ids)}
-    if len(index) < len(ids):
-        raise InputError("two operators have the same number. Give each its own.")
-    for stream, pair in enumerate(ends):
-        if unknown := [operator for operator in pair if operator not in index]:
-            raise unknown_operator(unknown[0], (), f"{where}[{stream}]")
-    pairs = np.array([(index[a], index[b]) for a, b in ends], dtype=np.int32).reshape(-1, 2)
-    return pairs[:, 0], pairs[:, 1]
-
-
 def parse_dream(document: Any, name: str = "") -> StreamGraph:
     """Build a graph from one parsed DREAM file; `meta["devices"]` is its number of devices.
 
@@ -78,7 +58,10 @@ def parse_dream(document: Any, name: str = "") -> StreamGraph:
     dream = convert(document, _Dream)
     operators, connections = dream.operators, dream.connections
     ends = [(connection.from_vertex, connection.to_vertex) for connection in connections]
-    senders, receivers = stream_ends([operator.idx for operator in operators], ends, "connections")
+    numbers = [operator.idx for operator in operators]
+    if len(set(numbers)) < len(numbers):
+        raise InputError("two operators have the same number. Give each its own.")
+    senders, receivers = stream_ends(numbers, ends, "connections")
     selectivity = np.array([connection.selectivity for connection in connections])
     rates = dream.event_rate * np.array([operator.weight for operator in operators])[senders] * selectivity
     link_shares = np.array([connection.weight for connection in connections])

@@ -9,8 +9,8 @@ from graphalloc.errors import InputError
 from graphalloc.io.files import PathLike, parse_json, read_text
 from graphalloc.stream.cluster import Cluster
 from graphalloc.stream.constraints import Constraints
-from graphalloc.stream.formats.benchmark_sets import stream_ends
 from graphalloc.stream.formats.fields import Amount, Text, Whole, convert, naming, plain_name
+from graphalloc.stream.formats.native import stream_ends
 from graphalloc.stream.graph import StreamGraph
 
 # At a sample a millisecond, on devices that do a million units of work or transfer in that time, a load is

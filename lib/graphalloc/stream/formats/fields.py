@@ -7,15 +7,16 @@ import warnings
 from abc import ABCMeta
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
+from graphalloc import wording
 from graphalloc.errors import DataWarning, InputError
 from graphalloc.io.files import PathLike, decode, parse_json, read_bytes
 from graphalloc.io.stored import StoredFormat
+from graphalloc.stream.cluster import is_number, is_whole
 
 _PLAIN_NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", re.ASCII)
 _COMPRESSIONS = (".gz", ".xz", ".bz2")
@@ -93,9 +94,8 @@ def upgraded(document: Any, stored: StoredFormat, source: object) -> dict[str, A
 
 def amount(value: Any, where: str) -> float:
     """A finite number, 0 or more, which may be written in quotes."""
-    is_number = isinstance(value, Real) and not isinstance(value, bool)
     try:
-        usable = is_number or (isinstance(value, str) and _PLAIN_NUMBER.fullmatch(value))
+        usable = is_number(value) or (isinstance(value, str) and _PLAIN_NUMBER.fullmatch(value))
         number = float(value) if usable else math.nan
     except OverflowError:
         number = math.inf
@@ -117,7 +117,7 @@ def identifier(value: Any, where: str) -> str:
     if isinstance(value, str):
         # Half of a surrogate pair is valid JSON, and could not be printed or saved later.
         return value if value.isascii() else value.encode(errors="replace").decode()
-    if isinstance(value, Integral) and not isinstance(value, bool):
+    if is_whole(value):
         return str(value)
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
@@ -132,8 +132,7 @@ def shown(value: Any) -> str:
 
 def listed(names: Collection[Any], most: int = 4) -> str:
     """The first few names and a count of the rest."""
-    first = ", ".join(shown(name) for name in list(names)[:most])
-    return first if len(names) <= most else f"{first} and {len(names) - most} more"
+    return wording.listed([shown(name) for name in names], most=most)
 
 
 def closest(name: str, known: Iterable[Any]) -> str | None:

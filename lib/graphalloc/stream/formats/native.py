@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -61,7 +62,8 @@ def build_graph(document: dict[str, Any], name: str = "") -> StreamGraph:
     operators = [convert(each, _Operator, _operator_place(i, each)) for i, each in enumerate(top.operators)]
     streams = [convert(each, _Stream, _stream_place(i, each)) for i, each in enumerate(top.streams or ())]
     ids, meta = tuple(operator.id for operator in operators), dict(document.get("meta") or {})
-    senders, receivers = _ends(ids, streams).T
+    ends = [(stream.sender, stream.receiver) for stream in streams]
+    senders, receivers = stream_ends(ids, ends, "streams", (".from", ".to"))
     rates = np.array([operator.rate for operator in operators])
     source_total = np.delete(rates, receivers).sum()
     if top.source_rate is None and not source_total > 0:
@@ -89,13 +91,16 @@ def _stream_place(position: int, record: dict[str, Any]) -> str:
     return f"streams[{position}] ({record.get('from', '?')} -> {record.get('to', '?')})"
 
 
-def _ends(ids: tuple[str, ...], streams: list[_Stream]) -> np.ndarray:
+def stream_ends(
+    ids: Sequence[str], ends: list[tuple[str, str]], where: str, keys: tuple[str, str] = ("", "")
+) -> np.ndarray:
+    """Two rows: the senders' and the receivers' positions in `ids`. `where` and `keys` place an error."""
     index = {operator: i for i, operator in enumerate(ids)}
-    for position, stream in enumerate(streams):
-        for key, operator in (("from", stream.sender), ("to", stream.receiver)):
+    for position, pair in enumerate(ends):
+        for key, operator in zip(keys, pair, strict=True):
             if operator not in index:
-                raise unknown_operator(operator, ids, f"streams[{position}].{key}")
-    return np.array([(index[each.sender], index[each.receiver]) for each in streams], np.int32).reshape(-1, 2)
+                raise unknown_operator(operator, ids, f"{where}[{position}]{key}")
+    return np.array([(index[a], index[b]) for a, b in ends], np.int32).reshape(-1, 2).T
 
 
 def _busy_seconds(operators: list[_Operator], meta: dict[str, Any]) -> np.ndarray | None:

@@ -18,7 +18,7 @@ from graphalloc.stream.placers.merging import components
 from graphalloc.stream.placers.repair import present_placement, repair
 from graphalloc.stream.placers.rules import FREE, Rules
 from graphalloc.stream.problem import Problem
-from graphalloc.stream.views.explanation import listed
+from graphalloc.wording import listed
 
 MAX_APART_PAIRS = 2_000_000
 # For HiGHS to decide what the greedy placer cannot, and again to narrow a conflict down.
@@ -30,10 +30,11 @@ class Unsatisfiable(InputError):
 
 
 class Clause(NamedTuple):
-    """One constraint: its kind ("pinned", "together" or "apart"), its operators, and a pin's device."""
+    """One constraint: its kind ("pinned", "together" or "apart"), operators, words, and a pin's device."""
 
     kind: str
     operators: tuple[int, ...]
+    text: str
     device: int = FREE
 
 
@@ -49,7 +50,7 @@ class Constrained:
     @classmethod
     def by_slots(cls, problem: Problem) -> Constrained:
         """Return the problem under no constraint but its slots."""
-        return constrain(problem, [], Rules.none(problem), str)
+        return constrain(problem, [], Rules.none(problem))
 
     def nearest(self, wished: Ints) -> Ints:
         """Return an allowed placement, as near to the wished one as repair can make it."""
@@ -65,23 +66,25 @@ def clauses_of(graph: StreamGraph, cluster: Cluster, constraints: Constraints) -
             raise InputError(f"{where}: the graph has no operator {operator!r}. Remove or correct it.")
         return graph.index[operator]
 
-    clauses = [
-        Clause("pinned", (index(operator, "pinned"),), cluster.index(device, f"pinned[{operator!r}]"))
-        for operator, device in constraints.pinned.items()
-    ]
+    clauses = []
+    for operator, given in constraints.pinned.items():
+        node, device = index(operator, "pinned"), cluster.index(given, f"pinned[{operator!r}]")
+        clauses.append(
+            Clause("pinned", (node,), f"{operator!r} is pinned to {cluster.label(device)}", device)
+        )
     for kind, groups in (("together", constraints.together), ("apart", constraints.apart)):
         for i, group in enumerate(groups):
             if len(operators := tuple(index(operator, f"{kind}[{i}]") for operator in group)) > 1:
-                clauses.append(Clause(kind, operators))
+                clauses.append(
+                    Clause(kind, operators, f"{listed([repr(each) for each in group])} are kept {kind}")
+                )
     pairs = sum(len(c.operators) * (len(c.operators) - 1) // 2 for c in clauses if c.kind == "apart")
     if pairs > MAX_APART_PAIRS:
         raise InputError(f"apart: {pairs:,} pairs, over the limit of {MAX_APART_PAIRS:,}. Shorten the lists.")
     return clauses
 
 
-def constrain(
-    problem: Problem, clauses: list[Clause], running: Rules, describe: Callable[[Clause], str]
-) -> Constrained:
+def constrain(problem: Problem, clauses: list[Clause], running: Rules) -> Constrained:
     """Apply the clauses, and the homes and move limit of `running`, or raise an error naming a conflict."""
     if (slots := int(problem.slots.sum())) < (operators := int(problem.sizes.sum())):
         raise Unsatisfiable(
@@ -103,9 +106,7 @@ def constrain(
 
     culprits = [] if conflicts([]) else _narrow([], clauses, conflicts)
     cause = _attempt(problem, culprits, running, _SECONDS)
-    named = (
-        f"these constraints conflict: {listed([describe(c) for c in culprits], '; ')}. " if culprits else ""
-    )
+    named = f"these constraints conflict: {listed([c.text for c in culprits], '; ')}. " if culprits else ""
     raise Unsatisfiable(named + (cause if isinstance(cause, str) else outcome))
 
 

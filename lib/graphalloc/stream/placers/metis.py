@@ -37,7 +37,7 @@ def partition(
     Each device's share of the CPU load follows its speed, give or take `imbalance`. With no more nodes
     than parts, METIS is skipped and each node gets its own device, the heaviest the fastest.
     """
-    return _Partitioner(problem).split(parts, imbalance, recursive, seed)
+    return next(_splits(problem, [(parts, imbalance, recursive, seed)]))
 
 
 def metis(problem: Problem, seed: int = 0) -> Ints:
@@ -75,38 +75,33 @@ def weighted_adjacency(problem: Problem) -> tuple[NDArray[np.int64], ...]:
     return starts, pairs % n, _positive_integers(traffic), _positive_integers(problem.cpu)
 
 
-class _Partitioner:
-    """One problem in METIS's form, converted once for many calls."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self.devices = fastest_devices(problem)
-        starts, neighbours, self.edge_weights, self.node_weights = weighted_adjacency(problem)
-        self.adjacency = pymetis.CSRAdjacency(starts, neighbours)
-
-    def split(self, parts: int, imbalance: float, recursive: bool, seed: int) -> Ints:
-        if not 1 <= parts <= self.problem.devices:
-            raise ValueError(f"parts is {parts}, but there are {self.problem.devices} devices")
-        n, devices = len(self.problem.cpu), self.devices[:parts]
+def _splits(problem: Problem, tries: Iterable[tuple[int, float, bool, int]]) -> Iterator[Ints]:
+    """Yield `partition`'s result for each set of its arguments, converting the problem only once."""
+    n, fastest = len(problem.cpu), fastest_devices(problem)
+    starts, neighbours, edge_weights, node_weights = weighted_adjacency(problem)
+    adjacency = pymetis.CSRAdjacency(starts, neighbours)
+    for parts, imbalance, recursive, seed in tries:
+        if not 1 <= parts <= problem.devices:
+            raise ValueError(f"parts is {parts}, but there are {problem.devices} devices")
         if parts == 1:
-            return np.full(n, devices[0], dtype=np.int32)
-        if n <= parts:
-            return devices[np.argsort(np.argsort(-self.problem.cpu, kind="stable"))]
-        speeds = self.problem.cpu_capacity[devices]
-        # METIS refuses a share that single precision rounds away.
-        speeds = np.maximum(speeds, speeds[0] * 1e-4)
-        options = pymetis.Options(seed=int(seed) % 2**31, ufactor=max(1, round(1000 * imbalance)))
-        with _c_stdout_discarded():
-            found = pymetis.part_graph(
-                int(parts),
-                self.adjacency,
-                vweights=self.node_weights,
-                eweights=self.edge_weights if len(self.edge_weights) else None,
-                tpwgts=None if speeds[0] == speeds[-1] else (speeds / speeds.sum()).tolist(),
-                recursive=bool(recursive),
-                options=options,
-            )
-        return devices[np.asarray(found.vertex_part)]
+            yield np.full(n, fastest[0], dtype=np.int32)
+        elif n <= parts:
+            yield fastest[np.argsort(np.argsort(-problem.cpu, kind="stable"))]
+        else:
+            speeds = problem.cpu_capacity[fastest[:parts]]
+            # METIS refuses a share that single precision rounds away.
+            speeds = np.maximum(speeds, speeds[0] * 1e-4)
+            with _c_stdout_discarded():
+                found = pymetis.part_graph(
+                    int(parts),
+                    adjacency,
+                    vweights=node_weights,
+                    eweights=edge_weights if len(edge_weights) else None,
+                    tpwgts=None if speeds[0] == speeds[-1] else (speeds / speeds.sum()).tolist(),
+                    recursive=bool(recursive),
+                    options=pymetis.Options(seed=int(seed) % 2**31, ufactor=max(1, round(1000 * imbalance))),
+                )
+            yield fastest[np.asarray(found.vertex_part)]
 
 
 def _part_counts(problem: Problem) -> range:
@@ -114,9 +109,8 @@ def _part_counts(problem: Problem) -> range:
 
 
 def _best(problem: Problem, counts: Iterable[int], imbalances: Iterable[float], seeds: Iterable[int]) -> Ints:
-    partitioner = _Partitioner(problem)
     tries = product(counts, imbalances, (False, True), seeds)
-    return max((partitioner.split(*each) for each in tries), key=lambda found: problem.score(found)[0])
+    return max(_splits(problem, tries), key=lambda found: problem.score(found)[0])
 
 
 def _positive_integers(loads: Floats) -> NDArray[np.int64]:

@@ -13,10 +13,10 @@ from graphalloc.errors import DataWarning, InputError
 from graphalloc.stream.cluster import Cluster, is_whole
 from graphalloc.stream.constraints import Constraints
 from graphalloc.stream.graph import Ints, StreamGraph
-from graphalloc.stream.placers.conflicts import Clause, Constrained, Unsatisfiable, clauses_of, constrain
+from graphalloc.stream.placers.conflicts import Constrained, Unsatisfiable, clauses_of, constrain
 from graphalloc.stream.placers.rules import ANY_NUMBER, FREE, Rules
 from graphalloc.stream.problem import Problem
-from graphalloc.stream.views.explanation import listed
+from graphalloc.wording import listed
 
 # In a current placement, besides device indices.
 NOT_RUNNING, LOST = -1, -2
@@ -57,10 +57,7 @@ class Task:
         pins = [clause for clause in clauses if clause.kind == "pinned"]
         for clause in pins:
             if not usable[clause.device]:
-                raise Unsatisfiable(
-                    f"{_describe(clause, graph, cluster.label(clause.device))}, "
-                    "which is lost or has no slots. Drop or change the pin."
-                )
+                raise Unsatisfiable(f"{clause.text}, which is lost or has no slots. Drop or change the pin.")
         now = None if current is None else _current_devices(graph, cluster, current, usable)
         running = np.flatnonzero(now >= 0) if now is not None else np.empty(0, dtype=np.intp)
         homes = now[running] if now is not None else running
@@ -78,10 +75,7 @@ class Task:
         seen = [
             c if c.device == FREE else c._replace(device=int(devices.searchsorted(c.device))) for c in clauses
         ]
-        constrained = constrain(
-            whole, seen, rules, lambda c: _describe(c, graph, cluster.label(devices[c.device]))
-        )
-        return cls(devices, constrained, now)
+        return cls(devices, constrain(whole, seen, rules), now)
 
     def lift(self, placement: Ints) -> Ints:
         """Turn a placement of the constrained problem into the cluster's device for each operator."""
@@ -142,15 +136,6 @@ def _worth_seeing(cluster: Cluster, usable: np.ndarray, named: set[int], operato
         if seen[kinds[device]] <= operators or device in named:
             devices.append(device)
     return np.array(devices, dtype=np.int32)
-
-
-def _describe(clause: Clause, graph: StreamGraph, device: str) -> str:
-    operators = listed([repr(graph.ids[i]) for i in clause.operators])
-    return (
-        f"{operators} is pinned to {device}"
-        if clause.kind == "pinned"
-        else f"{operators} are kept {clause.kind}"
-    )
 
 
 def _warn(message: str) -> None:

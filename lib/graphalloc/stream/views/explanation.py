@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import io
-from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphalloc.stream.steady_state import SteadyState
+from graphalloc.wording import listed, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -128,16 +128,6 @@ def as_dict(placed: SteadyState) -> dict[str, Any]:
         **({"thread_load": loads.thread} if loads.thread else {}),
         "assignment": dict(placed.assignment),
     }
-
-
-def listed(items: Sequence[str], separator: str = ", ", most: int = 12) -> str:
-    """Join the first few items, and count the rest."""
-    return separator.join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a name cannot break a table or steer a terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 def _rate(tuples: float) -> str:

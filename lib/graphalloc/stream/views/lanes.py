@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from graphalloc.stream.graph import Floats, StreamGraph
 from graphalloc.stream.problem import Problem
 from graphalloc.stream.steady_state import SteadyState
-from graphalloc.stream.views.explanation import load_names, printable, shown_devices
+from graphalloc.stream.views.explanation import load_names, shown_devices
+from graphalloc.wording import printable
 
 _OPERATOR, _INSIDE, _CUT, _BLAMED = "#0072B2", "#BBBBBB", "#555555", "#D55E00"
 _BARS = ("#0072B2", "#009E73", "#E69F00", "#CC79A7")

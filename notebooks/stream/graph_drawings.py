@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from graphalloc.stream.problem import Problem
+from graphalloc.stream import Problem
 
 _INSIDE, _UNCUT, _CUT = "#333333", "#BBBBBB", "#D55E00"
 _DEVICES = ("#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#332288", "#999933", "#882255")

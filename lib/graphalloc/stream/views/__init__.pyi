@@ -1,2 +1,0 @@
-from .drawing import draw_coarsening as draw_coarsening
-from .drawing import draw_topology as draw_topology
