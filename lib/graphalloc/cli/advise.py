@@ -7,6 +7,7 @@ import shlex
 import sys
 
 from graphalloc.errors import InputError
+from graphalloc.wording import printable
 
 DEFAULT_MODEL = "/var/lib/graphalloc/model"
 MODEL_HELP = f"(default: $GRAPHALLOC_MODEL, else {DEFAULT_MODEL})"
@@ -59,7 +60,6 @@ def default_model() -> str:
 
 def run(args: argparse.Namespace) -> int:
     from graphalloc.jobs.advice.advisor import Advisor, current_user
-    from graphalloc.jobs.advice.answer import printable
     from graphalloc.jobs.advice.cli_filter import answer_filter, filter_source
 
     model = args.model or default_model()
@@ -86,8 +86,7 @@ def run(args: argparse.Namespace) -> int:
         for note in (*advice.obstacles, *unchanged, *advice.notes):
             print(printable(note), file=sys.stderr)
     else:
-        encoding = sys.stdout.encoding or "utf-8"  # a job's name may not fit a terminal in the C locale
-        print(str(advice).encode(encoding, "replace").decode(encoding))
+        print(advice)
     return 0
 
 

@@ -126,16 +126,8 @@ def test_the_stored_trees_predict_as_lightgbm_does():
     np.testing.assert_array_equal(Forest.restored(forest.array()).score(rows), forest.score(rows))
 
 
-@pytest.fixture(scope="module")
-def on_xdmod(real_data):
-    return jobs.advice_rates(jobs.replay_advice(jobs.read_trace(real_data / "jobs/xdmod"))).iloc[0]
-
-
-def test_the_promise_is_kept_on_a_real_trace(on_xdmod):
-    assert on_xdmod["coverage"] >= 0.93
-    assert on_xdmod["waste_cut"] > 0.5
-
-
-@pytest.mark.xfail(strict=True, reason="Advice fits 87% of this trace's core-hours, as jobs/15 reports")
-def test_the_promise_is_kept_by_core_hours_too(on_xdmod):
-    assert on_xdmod["core_hour_coverage"] >= 0.9
+def test_the_promise_is_kept_on_a_real_trace(real_data):
+    rates = jobs.advice_rates(jobs.replay_advice(jobs.read_trace(real_data / "jobs/xdmod"))).iloc[0]
+    assert rates["coverage"] >= 0.93
+    assert rates["core_hour_coverage"] >= 0.9
+    assert rates["waste_cut"] > 0.5

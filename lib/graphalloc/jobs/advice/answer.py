@@ -8,6 +8,8 @@ from datetime import datetime, timedelta
 from html import escape
 from typing import Any
 
+from graphalloc.wording import counted, duration, printable, size
+
 JSON_VERSION = 1
 
 
@@ -169,34 +171,9 @@ class Advice:
         return rows
 
 
-def counted(count: int, noun: str) -> str:
-    """A count with its noun."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def stamp(seconds: float) -> str:
     """A time of the log's, to the minute."""
     return (datetime(1970, 1, 1) + timedelta(seconds=float(seconds))).isoformat(" ", "minutes")
-
-
-def printable(text: str) -> str:
-    """Text with nothing in it that a terminal would act on."""
-    return "".join(character if character.isprintable() else "?" for character in text)
-
-
-def duration(seconds: float | None) -> str:
-    """A time as Slurm shows it."""
-    if seconds is None:
-        return "-"
-    days, rest = divmod(round(seconds), 86_400)
-    return f"{days}-" * (days > 0) + f"{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
-
-
-def size(mib: float | None) -> str:
-    """An amount of memory with its unit."""
-    if mib is None:
-        return "-"
-    return f"{mib:.0f} MiB" if mib < 1024 else f"{mib / 1024:,.1f} GiB"
 
 
 SHOW = {"time": duration, "memory": size}

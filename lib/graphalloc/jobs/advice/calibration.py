@@ -18,6 +18,7 @@ _FEWEST_JOBS, _MOST_JOBS = 600, 20_000
 # Two other miss rates are held too, each within a multiple of the promised one.
 _BY_CORE_HOURS, _IN_NEWEST_JOBS = 1.5, 2.0
 _MOST_LOOSENING = 2.0  # a lucky run does not buy more than this many times the promised risk
+_HEAVIEST = 0.02  # of the core-hours, so that one miss on a huge job does not stop everybody's advice
 _MODEL_WEIGHT = 50  # the model's own word counts as this many jobs
 
 
@@ -50,6 +51,7 @@ def needed_risks(record: np.ndarray, resource: Resource) -> np.ndarray:
     """For each of TOLERANCES, the least promised miss rate that it has kept in a record sorted by end."""
     judged = record[resource] >= 0
     first_miss, core_s = record[resource][judged], record["core_s"][judged]
+    core_s = np.minimum(core_s, _HEAVIEST * core_s.sum())
     recency, newest = np.linspace(0, 1, len(core_s) + 1)[1:], len(core_s) - len(core_s) // 8
     bounds = [
         TOLERANCES / _MOST_LOOSENING,

@@ -7,25 +7,14 @@ from pathlib import Path
 from graphalloc.errors import InputError
 from graphalloc.io.files import PathLike, parse_json, read_bytes
 from graphalloc.jobs.advice.advisor import Advisor
-from graphalloc.jobs.advice.answer import printable
 from graphalloc.jobs.advice.calibration import check_coverage
 from graphalloc.jobs.slurm.options import PARSERS, TAKES
 from graphalloc.jobs.slurm.script import MAX_SCRIPT_BYTES, Script
+from graphalloc.wording import printable
 
 _TEXT_OPTIONS = (
-    *(
-        "job-name",
-        "partition",
-        "qos",
-        "account",
-        "comment",
-        "gres",
-        "signal",
-        "requeue",
-        "no-requeue",
-        "wrap",
-    ),
-    *("exclusive", "overcommit", "tres-per-task", "sockets-per-node"),
+    *("job-name", "partition", "qos", "account", "comment", "gres", "signal", "wrap"),
+    *("requeue", "no-requeue", "exclusive", "overcommit", "tres-per-task", "sockets-per-node"),
 )
 _WORTH_A_WARNING = 0.5
 

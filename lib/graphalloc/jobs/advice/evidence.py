@@ -36,7 +36,7 @@ class Evidence:
         job = _as_job(site, own, request, user)
         found = [like_rows(history, job, now, event)[0][0] for event in ("outcome", "need")]
         ended, ran = (own.take(rows[rows >= 0]) for rows in found)
-        namesakes = int(np.count_nonzero((own.stem == job.stem[0]) & (own.end <= now[0]) & (own.state > 0)))
+        namesakes = int(np.count_nonzero((own.program == job.program) & (own.end <= now) & (own.state > 0)))
         cases = Cases.of(history, job, now)
         forecast = site.driver.predict(cases)
         # A script that asks to be warned of its limit, and whose like keep reaching it, saves its work.

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphalloc.jobs.advice.answer import ResourceAdvice, counted
+from graphalloc.jobs.advice.answer import ResourceAdvice
 from graphalloc.jobs.advice.evidence import Evidence
 from graphalloc.jobs.history.like import FEWEST_LIKE_JOBS, OTHER_SIZE, RECENT
 from graphalloc.jobs.slurm.options import Setting
 from graphalloc.jobs.slurm.request import Request, unset
 from graphalloc.jobs.slurm.script import Script
+from graphalloc.wording import counted
 
 _SHORTEST_S = 60  # a shorter job is mostly start-up, and GPU use is sampled
 _HEADROOM = 1.5  # use is a mean over the run, so phases that use more need room

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphalloc.jobs.advice.answer import SHOW, ResourceAdvice, duration
+from graphalloc.jobs.advice.answer import SHOW, ResourceAdvice
 from graphalloc.jobs.advice.evidence import Evidence
 from graphalloc.jobs.advice.policy import round_up
 from graphalloc.jobs.advice.state import Site
@@ -15,6 +15,7 @@ from graphalloc.jobs.history.like import FEWEST_LIKE_JOBS, OTHER_SIZE, RECENT
 from graphalloc.jobs.history.schedule import FIRST_FIT
 from graphalloc.jobs.slurm.options import Setting
 from graphalloc.jobs.slurm.request import NOT_SET, Request
+from graphalloc.wording import duration
 
 _DAY_S = 86_400
 _ROOM = 1.25  # over the need, when looking for a place that fits

@@ -15,15 +15,14 @@ from graphalloc.jobs.models.protocol import LEVELS
 
 # The settings of the one dial that calibration turns: the modelled chance of a miss that is accepted.
 TOLERANCES = np.geomspace(0.0005, 0.4, 36)
-_KILL_COST = 2.0  # in original requests: the rerun, and as much again for the user's lost time
-_HEADROOM: dict[Resource, float] = {"time": 1.15, "memory": 1.03}  # over what like jobs needed
-_AMPLE = 1.3  # over the largest need of many like jobs
+_KILL_COST = 3.0  # in original requests: the rerun, the user's lost time, and what a model overlooks
+_HEADROOM: dict[Resource, float] = {"time": 1.1, "memory": 1.03}  # over what like jobs needed
+_AMPLE = 1.3  # over the largest need of many like jobs, if they agree closely
 _RAISE_HEADROOM = 1.25
 _OVER_KILLED = 1.5  # over a limit at which a like job was just killed
 _LIKELY = 0.5
-# A job's share of the accepted risk, by its reserved core-hours. Cutting a tiny job saves next to
-# nothing, and one miss on a huge job outweighs a month of others.
-_CORE_HOURS, _RISK_SHARES = (10, 100, 500, 5_000, 50_000), (0.12, 0.6, 1.5, 2, 0.6)
+# A job's share of the accepted risk, by its reserved core-hours. Cutting a tiny job saves next to nothing.
+_CORE_HOURS, _RISK_SHARES = (10, 100, 500), (0.12, 0.6, 1.5)
 _TIME_STEPS_S = {1800: 60, 3 * 3600: 300, 24 * 3600: 900, np.inf: 3600}
 _LEAST: dict[Resource, float] = {"time": 300, "memory": 64}
 
@@ -75,6 +74,12 @@ def like(cases: Cases, resource: Resource, name: str) -> np.ndarray:
     return np.expm1(cases.column(f"like_{resource}_{name}"))
 
 
+def still_running(cases: Cases) -> np.ndarray:
+    """The seconds that an unfinished job of this request has run. One past its limit is a lost record."""
+    seconds = np.expm1(cases.column("started_longest_survival"))
+    return np.where(seconds > cases.jobs.asked("time"), np.nan, seconds)
+
+
 def _plainly_short(cases: Cases, resource: Resource) -> np.ndarray:
     """Only a name shows that the jobs which did not fit this request ran the same program."""
     kills, short = (cases.column(f"like_{resource}_{name}") for name in ("kills", "short"))
@@ -120,7 +125,9 @@ def _lowered(cases: Cases, resource: Resource, need: np.ndarray, over: np.ndarra
     # The largest of n like jobs is passed once in n + 1, whatever a model fears from a huge request.
     many = (cases.column("like_named") == 1) & (measured >= RECENT)
     ample = many[:, None] & (1 / (measured[:, None] + 1) <= TOLERANCES)
-    amounts = np.where(ample, np.fmin(amounts, _AMPLE * like(cases, resource, "max")[:, None]), amounts)
+    largest = like(cases, resource, "max")
+    margin = np.maximum(_AMPLE, largest / like(cases, resource, "median"))  # a long tail may go on
+    amounts = np.where(ample, np.fmin(amounts, (margin * largest)[:, None]), amounts)
     amounts = round_up(np.fmax(amounts, _floor(cases, resource)[:, None]), resource)
 
     known = (measured >= FEWEST_LIKE_JOBS) & ~np.isnan(need[:, 0])
@@ -136,13 +143,16 @@ def _floor(cases: Cases, resource: Resource) -> np.ndarray:
     distant = (circle == PEERS) | (named & (circle == OTHER_SIZE))
     usual = np.fmax(like(cases, resource, "high"), like(cases, resource, "last"))
     needed = np.where(distant, like(cases, resource, "max"), usual)
+    if resource == "time":
+        needed = np.fmax(needed, still_running(cases))
     return np.fmax(_HEADROOM[resource] * needed, _OVER_KILLED * like(cases, resource, "killed_at"))
 
 
 def _raised(cases: Cases, resource: Resource, over: np.ndarray) -> np.ndarray:
     """The larger request for jobs whose like were short of it; else NaN."""
     asked, share = cases.jobs.asked(resource), cases.column(f"like_{resource}_short")
-    short = _plainly_short(cases, resource) | ((over > _LIKELY) & (share > _LIKELY))
+    killed = cases.column(f"like_{resource}_kills") > 0
+    short = _plainly_short(cases, resource) | (killed & (over > _LIKELY) & (share > _LIKELY))
     short &= cases.column("like_count") >= FEWEST_LIKE_JOBS
     if resource == "time":
         short &= cases.column("like_ends_at_limit") == 0

@@ -4,8 +4,9 @@ import math
 
 from graphalloc.jobs.advice.answer import SHOW
 from graphalloc.jobs.advice.evidence import Evidence
+from graphalloc.jobs.advice.policy import still_running
 from graphalloc.jobs.history.jobs import Resource
-from graphalloc.jobs.history.like import FEWEST_LIKE_JOBS, OTHER_SIZE, PEERS, RECENT
+from graphalloc.jobs.history.like import FEWEST_LIKE_JOBS, OTHER_SIZE, PEERS, RECENT, SAME_LIMIT
 
 
 def why_lower(seen: Evidence, resource: Resource, advised: float) -> str:
@@ -20,6 +21,8 @@ def why_lower(seen: Evidence, resource: Resource, advised: float) -> str:
     jobs = f"your last {count} like jobs"
     if seen["like_circle"] == OTHER_SIZE:
         jobs += ", scaled from other sizes to this one,"
+    elif seen["like_circle"] == SAME_LIMIT:
+        jobs = f"your last {count} jobs with this time limit, under any name,"
     if (largest := seen.amount(resource, "max")) <= advised:
         return f"{jobs} used at most {show(largest)}"
     return f"nine in ten of {jobs} used at most {show(seen.amount(resource, 'high'))}"
@@ -61,6 +64,8 @@ def why_keep(seen: Evidence, resource: Resource, short: list[Resource]) -> str:
         if seen.ran.killed(resource).any():
             return f"like jobs have run out of {resource}, and too few have shown what they need"
         return f"thin history: too few like jobs completed with their use of {resource} recorded"
+    if resource == "time" and (running := still_running(seen.cases)[0]) > seen.amount("time", "max"):
+        return f"a like job is still running after {SHOW[resource](running)}, longer than any that ended"
     largest = SHOW[resource](seen.amount(resource, "max"))
     if seen["like_circle"] == OTHER_SIZE:
         return f"like jobs ran on other numbers of CPUs or nodes, and at this size may need {largest}"

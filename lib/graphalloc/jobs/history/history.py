@@ -88,5 +88,7 @@ def log_cpus(jobs: Jobs) -> np.ndarray:
 def sizes_and_labels(jobs: Jobs) -> tuple[np.ndarray, np.ndarray]:
     """What the nearness of two requests is measured on."""
     sizes = np.column_stack([jobs.cpus, jobs.gpus, jobs.asked("memory"), jobs.asked("time")])
-    labels = np.column_stack([jobs.name, jobs.stem, jobs.comment, jobs.partition ^ jobs.qos ^ jobs.gpu_type])
+    labels = np.column_stack(
+        [jobs.name, jobs.program, jobs.comment, jobs.partition ^ jobs.qos ^ jobs.gpu_type]
+    )
     return np.nan_to_num(np.log1p(sizes)), labels

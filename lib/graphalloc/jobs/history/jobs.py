@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from graphalloc.jobs.history.keys import combine
+from graphalloc.jobs.history.keys import NUMBER, combine
 
 Resource = Literal["time", "memory"]
 RESOURCES: tuple[Resource, ...] = ("time", "memory")
@@ -108,6 +108,11 @@ class Jobs:
             bound = np.fmax(used, 1.001 * self.asked(resource))
             needs[resource] = np.maximum(np.where(self.killed(resource), bound, shown), 1.0)
         return needs
+
+    @property
+    def program(self) -> np.ndarray:
+        """The stem; but a name that is only a number, as SWF's executable is, resembles no other."""
+        return np.where(self.stem == NUMBER, self.name, self.stem)
 
     @cached_property
     def events(self) -> np.ndarray:

@@ -32,8 +32,10 @@ def user_key(user: str) -> int:
 
 def stem_key(name: str | None) -> int:
     """The key of a name without numbers, UUIDs and bracketed tags: `fit_17` and `fit_18` are one program."""
-    # A name that is only a number, as SWF's executable is, resembles no other.
-    return text_key(name if not name or name.isdigit() else _VARYING_PARTS.sub("#", name.lower()))
+    return text_key(_VARYING_PARTS.sub("#", (name or "").lower()))
+
+
+NUMBER = np.uint64(stem_key("1"))  # the stem of a name that is only a number
 
 
 def comment_key(comment: str | None) -> int:

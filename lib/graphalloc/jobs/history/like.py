@@ -10,7 +10,7 @@ import numpy as np
 
 from graphalloc.jobs.history.history import History
 from graphalloc.jobs.history.jobs import COMPLETED, FAILED, RESOURCES, TIMEOUT, Jobs, Resource
-from graphalloc.jobs.history.keys import stem_key
+from graphalloc.jobs.history.keys import NUMBER, stem_key
 from graphalloc.jobs.history.windows import DEPTH, Windows, gather
 
 Columns = Iterator[tuple[str, np.ndarray]]
@@ -32,9 +32,9 @@ def like_rows(history: History, jobs: Jobs, now: np.ndarray, event: str) -> tupl
     """[job, DEPTH] rows of each job's latest own like jobs, newest first and then -1; and their circle."""
     windows = [history.windows(scope, jobs, now, event) for scope in CIRCLES[:PEERS]]
     enough = [each.stop - each.first >= FEWEST_LIKE_JOBS for each in windows]
-    # Some users name every job afresh, after a sample or a hash. Their jobs with the same limit stand in.
+    # Some users name every job afresh, by number, sample or hash. Their jobs with the same limit stand in.
     stems = np.sort(gather(history.jobs.stem >> np.uint64(12), windows[SAME_LIMIT].latest(RECENT)))
-    enough[SAME_LIMIT] = 1 + (np.diff(stems) > 0).sum(axis=1) >= _FRESH_NAMES
+    enough[SAME_LIMIT] = (1 + (np.diff(stems) > 0).sum(axis=1) >= _FRESH_NAMES) | (jobs.stem == NUMBER)
     circle = np.select(enough, list(range(PEERS)), OTHER_SIZE)
     rows = np.empty((len(jobs), DEPTH), int)
     for number, (order, first, stop) in enumerate(windows):

@@ -10,7 +10,7 @@ from graphalloc.jobs.history.keys import combine
 DEPTH = 64  # how many jobs of one scope a window holds
 LONG_DEPTH = 256  # for the long-run means
 
-_PROGRAM = ("stem", "comment", "team", "partition", "gpus", "gpu_type")
+_PROGRAM = ("program", "comment", "team", "partition", "gpus", "gpu_type")
 _SIZE = (*_PROGRAM, "cpus", "nodes")
 _REQUEST = (*_SIZE, "asked_time", "asked_memory")
 SCOPES = {
