@@ -3,6 +3,8 @@
 import argparse
 from datetime import date
 
+from graphalloc.wording import counted
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="FOLDER", help="the folder to fill; read it as a log")
@@ -19,5 +21,5 @@ def run(args: argparse.Namespace) -> int:
     from graphalloc.jobs.slurm.export import export
 
     written = export(args.out, start=args.start, end=args.end, days=args.days, clusters=args.clusters)
-    print(f"{len(written):,} window{'s' * (len(written) != 1)} exported to {args.out}.")
+    print(f"{counted(len(written), 'window')} exported to {args.out}.")
     return 0

@@ -25,7 +25,7 @@ _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 # Written as workbooks escape them, _x001B_: control characters, outer spaces, and the escape's look-alikes.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff\ud800-\udfff]|\A\s|\s\Z|_(?=x[0-9A-F]{4})")
 
-Rows = list[tuple[int, list[str]]]
+Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,18 @@ class Table:
     """Trimmed text cells. Each row comes with its line number and is as long as the header."""
 
     header: list[str]
-    rows: Rows
+    rows: list[Row]
     delimiter: str
     """Empty for a workbook, whose numbers always have a decimal point."""
 
 
-class CsvHeader(NamedTuple):
-    """A table's header row, and the delimiter under which it is one."""
+class Header(NamedTuple):
+    """A table's header row, the delimiter under which it is one, and the rows still to be read below it."""
 
     line: int
     cells: list[str]
     delimiter: str
+    below: Iterator[Row]
 
 
 def read_table(
@@ -63,34 +64,52 @@ def read_table(
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path}: an old .xls workbook. Save it as .xlsx or CSV.")
     if content.startswith(b"PK\x03\x04"):
-        found = [
-            (head, sheet) for sheet in _sheets(content, path, limit) if (head := _header(sheet, is_header))
-        ]
-        if found:
-            (line, cells), sheet = max(found, key=lambda reading: len(reading[0][1]))
-            return Table(cells, _body((row for row in sheet if row[0] > line), cells, path), "")
-    elif header := find_csv_header(text := decode(content), is_header):
-        records = csv_records(io.StringIO(text), header.delimiter, path)
-        below = (row for row in _trimmed(records) if row[0] > header.line)
-        return Table(header.cells, _body(below, header.cells, path), header.delimiter)
-    raise InputError(f"{path}: found no header in the first rows. The file needs {expected}.")
+        header = _widest_header([("", iter(sheet)) for sheet in _sheets(content, path, limit)], is_header)
+    else:
+        header = find_csv_header(decode(content), path, is_header)
+    if header is None:
+        raise InputError(f"{path}: found no header in the first rows. The file needs {expected}.")
+    width, body = len(header.cells), []
+    for line, cells in header.below:
+        if any(cells[width:]):
+            raise InputError(
+                f"{path}, line {line}: {len(cells)} cells under a header of {width}. "
+                "Put quotes round any value that holds the delimiter."
+            )
+        cells = cells[:width] + [""] * (width - len(cells))
+        if any(cells) and cells != header.cells:
+            body.append((line, cells))
+    return Table(header.cells, body, header.delimiter)
 
 
 def find_csv_header(
-    text: str, is_header: Callable[[list[str]], object], delimiters: str = DELIMITERS
-) -> CsvHeader | None:
+    text: str, path: PathLike, is_header: Callable[[list[str]], bool], delimiters: str = DELIMITERS
+) -> Header | None:
     """The first row that `is_header` accepts, under the delimiter that gives it the most cells."""
+
+    def rows(delimiter: str) -> Iterator[Row]:
+        for line, cells in csv_records(io.StringIO(text), delimiter, path):
+            yield line, [_unguard(cell.strip()) for cell in cells]
+
+    return _widest_header(
+        [(mark, rows(mark)) for mark in delimiters if mark in text or mark == delimiters[0]], is_header
+    )
+
+
+def _widest_header(
+    readings: list[tuple[str, Iterator[Row]]], is_header: Callable[[list[str]], bool]
+) -> Header | None:
     found = []
-    for delimiter in [mark for mark in delimiters if mark in text or mark == delimiters[0]]:
+    for delimiter, rows in readings:
         with suppress(InputError):  # Quotes make no sense under the wrong delimiter.
-            if head := _header(_trimmed(csv_records(io.StringIO(text), delimiter, "")), is_header):
-                found.append(CsvHeader(*head, delimiter))
+            for line, cells in islice(rows, MAX_ROWS_ABOVE_HEADER):
+                if any(cells) and is_header(cells):
+                    found.append(Header(line, cells, delimiter, rows))
+                    break
     return max(found, key=lambda header: len(header.cells), default=None)
 
 
-def csv_records(
-    lines: Iterable[str], delimiter: str, path: PathLike, first_line: int = 1
-) -> Iterator[tuple[int, list[str]]]:
+def csv_records(lines: Iterable[str], delimiter: str, path: PathLike, first_line: int = 1) -> Iterator[Row]:
     """Each record with the line on which it begins. Spaces may stand round a quoted cell."""
     padding = re.compile(f'" +(?={re.escape(delimiter)}|$)')
     tidy = (padding.sub('"', text) if '" ' in text else text for text in lines)
@@ -104,33 +123,7 @@ def csv_records(
         raise InputError(f"{path}, line {line}: not valid CSV ({error}). Check its quotes.") from None
 
 
-def _trimmed(records: Iterable[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
-    return ((line, [_unguard(cell.strip()) for cell in cells]) for line, cells in records)
-
-
-def _header(
-    rows: Iterable[tuple[int, list[str]]], is_header: Callable[[list[str]], object]
-) -> tuple[int, list[str]] | None:
-    return next(
-        (row for row in islice(rows, MAX_ROWS_ABOVE_HEADER) if any(row[1]) and is_header(row[1])), None
-    )
-
-
-def _body(rows: Iterator[tuple[int, list[str]]], header: list[str], path: PathLike) -> Rows:
-    body = []
-    for line, cells in rows:
-        if any(cells[len(header) :]):
-            raise InputError(
-                f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}. "
-                "Put quotes round any value that holds the delimiter."
-            )
-        cells = cells[: len(header)] + [""] * (len(header) - len(cells))
-        if any(cells) and cells != header:
-            body.append((line, cells))
-    return body
-
-
-def _sheets(content: bytes, path: PathLike, limit: int) -> list[Rows]:
+def _sheets(content: bytes, path: PathLike, limit: int) -> list[list[Row]]:
     import openpyxl
 
     try:

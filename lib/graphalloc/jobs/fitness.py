@@ -5,21 +5,20 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Literal, SupportsInt
+from typing import Literal, SupportsInt, get_args
 
 import msgspec
+import pandas as pd
 
 from graphalloc.errors import DataWarning, InputError
 from graphalloc.jobs.pseudonyms import pseudonyms
-
-if TYPE_CHECKING:
-    import pandas as pd
+from graphalloc.wording import counted
 
 ATTRIBUTE = "graphalloc_fitness"
 MAX_LINES = 10_000
 
 Kind = Literal["set aside", "warning", "repaired", "note"]
-_ORDER = ("set aside", "warning", "repaired", "note")
+"""Gravest first."""
 
 
 @dataclass
@@ -70,17 +69,15 @@ class Fitness:
         """Job rows, step rows and rows set aside, in all files."""
         return self.jobs + self.duplicates + self.step_rows + self.rows_set_aside
 
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """The findings, gravest first: kind, reason, file, count and lines."""
-        import pandas as pd
-
         rows = [asdict(finding) for finding in self._sorted()]
         return pd.DataFrame(rows, columns=["kind", "reason", "file", "count", "lines"])
 
     def text(self, *, real_names: bool = False) -> str:
         """The report, for people. Unmatched users are pseudonymised unless `real_names` is set."""
         lines = [
-            f"{self.rows_read:,} rows read from {self.files:,} file{'s' * (self.files != 1)}: "
+            f"{self.rows_read:,} rows read from {counted(self.files, 'file')}: "
             f"{self.jobs:,} jobs, {self.step_rows:,} steps, {self.duplicates:,} repeats of a job, "
             f"{self.rows_set_aside:,} set aside."
         ]
@@ -99,16 +96,13 @@ class Fitness:
 
     def _sorted(self) -> list[Finding]:
         """Gravest first. A finding with no lines is given once for all the files that share it."""
-        groups: dict[tuple[str, str, str], list[Finding]] = {}
-        for finding in sorted(self.findings, key=lambda finding: _ORDER.index(finding.kind)):
-            groups.setdefault((finding.kind, finding.reason, finding.file * bool(finding.lines)), []).append(
-                finding
-            )
-        shown = []
-        for same in groups.values():
-            files, count = _some_of([one.file for one in same]), sum(one.count for one in same)
-            shown += same if same[0].lines else [replace(same[0], file=files, count=count)]
-        return shown
+        groups: dict[object, list[Finding]] = {}
+        for one in sorted(self.findings, key=lambda finding: get_args(Kind).index(finding.kind)):
+            groups.setdefault(id(one) if one.lines else (one.kind, one.reason), []).append(one)
+        return [
+            replace(same[0], file=_some_of([one.file for one in same]), count=sum(one.count for one in same))
+            for same in groups.values()
+        ]
 
 
 def _some_of(files: list[str]) -> str:
@@ -145,7 +139,7 @@ class Notes:
             self.add(finding.kind, finding.reason, finding.lines, finding.count)
 
 
-def fitness_report(log: "pd.DataFrame") -> Fitness:
+def fitness_report(log: pd.DataFrame) -> Fitness:
     """The report on a table as `read_log` returned it."""
     if ATTRIBUTE not in log.attrs:
         raise InputError("This table carries no fitness report. Pass the one that read_log returned.")
@@ -169,5 +163,5 @@ def warn_of(fitness: Fitness) -> None:
         if finding.kind in ("set aside", "warning"):
             by_reason.setdefault(finding.reason, []).append(finding)
     for first, *others in by_reason.values():
-        more = f"; also in {len(others)} more file{'s' * (len(others) > 1)}" if others else ""
+        more = f"; also in {counted(len(others), 'more file')}" if others else ""
         warnings.warn(f"{first}{more}", DataWarning, stacklevel=3)

@@ -15,7 +15,7 @@ from graphalloc.jobs.formats import merge
 from graphalloc.jobs.formats.cells import Part
 from graphalloc.jobs.formats.detect import log_files, read_file
 from graphalloc.jobs.formats.lines import NotALog
-from graphalloc.jobs.formats.options import Options
+from graphalloc.jobs.formats.options import Options, Reading
 from graphalloc.jobs.formats.people.join import Users, join_people
 
 Source = PathLike | Iterable[PathLike]
@@ -109,7 +109,7 @@ def _read_files(files: dict[Path, bool], options: Options, notes: Notes) -> Part
     for path, was_named in files.items():
         known = len(report.findings)
         try:
-            parts += read_file(path, Notes(str(path), report), options)
+            parts += read_file(path, Reading(str(path), report, options))
             report.files += 1
         except NotALog as error:
             if was_named:

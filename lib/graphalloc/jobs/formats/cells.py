@@ -2,24 +2,23 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphalloc.errors import InputError
-from graphalloc.jobs.fitness import Kind, Notes
+from graphalloc.jobs.fitness import Kind
 from graphalloc.jobs.formats import times, values
 from graphalloc.jobs.formats.lines import normalised, text_of
-from graphalloc.jobs.formats.options import Options
+from graphalloc.jobs.formats.options import Reading
 
 Part = dict[str, Any]
 """Some jobs, by log column: floats with NaN (times in seconds since 1970), or Arrow text."""
 
 LOCAL_TIMES = "times have no zone and are kept as the clock showed them"
 ZONED_TIMES = "times with a known zone are given in UTC"
-_ENOUGH_TO_JUDGE = 5
 _SAMPLE = 512
 
 
@@ -27,27 +26,19 @@ _SAMPLE = 512
 class Cells:
     """A batch of rows. A column that the file lacks reads as all missing."""
 
-    columns: Mapping[str, Any]  # Arrow arrays of bytes, or objects whose `take` makes them.
+    columns: Mapping[str, Callable[[np.ndarray], pa.Array]]
+    """For each column, what gives its bytes at some `rows`. So a column is copied only where it is used."""
+    rows: np.ndarray
     lines: np.ndarray
-    notes: Notes
-    options: Options
+    reading: Reading
     fixed_width: bool = False
-    _chosen: np.ndarray | None = None
-    _distinct: dict[str, tuple[np.ndarray, pa.Array]] = field(default_factory=dict)
+    _distinct: dict[str, tuple[np.ndarray, pa.Array]] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of_rows(
-        cls,
-        names: Sequence[str],
-        rows: Sequence[Sequence],
-        lines: Sequence[int],
-        notes: Notes,
-        options: Options,
-    ) -> "Cells":
-        """From rows of str or bytes."""
-        by_column = zip(*rows, strict=True) if rows else [()] * len(names)
-        columns = {name: pa.array(cells, pa.binary()) for name, cells in zip(names, by_column, strict=True)}
-        return cls(columns, np.array(lines, np.int64), notes, options)
+    def of(cls, columns: Mapping[str, Any], lines: Sequence[int] | np.ndarray, reading: Reading) -> Self:
+        """From columns of str or bytes."""
+        takers = {name: pa.array(cells, pa.binary()).take for name, cells in columns.items()}
+        return cls(takers, np.arange(len(lines)), np.asarray(lines, np.int64), reading)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -55,15 +46,17 @@ class Cells:
     def __contains__(self, name: str) -> bool:
         return name in self.columns
 
-    def where(self, mask: np.ndarray) -> "Cells":
-        """These rows only. Columns are copied when they are first used."""
-        rows = np.flatnonzero(mask)
-        chosen = rows if self._chosen is None else self._chosen[rows]
-        return replace(self, lines=self.lines[rows], _chosen=chosen, _distinct={})
+    def where(self, mask: np.ndarray) -> Self:
+        """These rows only."""
+        return replace(self, rows=self.rows[mask], lines=self.lines[mask])
 
     def note(self, kind: Kind, reason: str, mask: np.ndarray) -> None:
         """Record a finding on the masked rows."""
-        self.notes.add(kind, reason, self.lines[mask], np.count_nonzero(mask))
+        self.reading.add(kind, reason, self.lines[mask], np.count_nonzero(mask))
+
+    def tally(self, kind: Kind, reason: str, mask: np.ndarray) -> None:
+        """Count the masked rows, for a finding that is too common for its lines to matter."""
+        self.reading.add(kind, reason, count=np.count_nonzero(mask))
 
     def strings(self, name: str) -> pa.Array:
         """The column as trimmed text, for one whose values seldom repeat."""
@@ -86,32 +79,32 @@ class Cells:
         codes, distinct = self._encoded(name)
         return values.flags(pc.match_substring_regex(distinct, pattern))[codes]
 
-    def parse(self, name: str, parser: Callable[[pa.Array], np.ndarray]) -> np.ndarray:
+    def parse(self, name: str, parser: Callable[..., np.ndarray], *arguments: object) -> np.ndarray:
         """Floats from a parser of `values`, which sees each distinct text once."""
         if name not in self:
             return np.full(len(self), np.nan)
         codes, distinct = self._encoded(name)
-        return self._checked(name, parser(distinct)[codes], "Check the list of columns and the delimiter.")
+        parsed = parser(distinct, *arguments)[codes]
+        return self._checked(name, parsed, "Check the list of columns and the delimiter.", enough=5)
 
     def time(self, name: str) -> np.ndarray:
         """Timestamps, in seconds since 1970."""
         if name not in self:
             return np.full(len(self), np.nan)
         codes, distinct = self._encoded(name)
-        seconds, local = (column[codes] for column in times.instants(distinct, self.options))
+        seconds, local = (column[codes] for column in times.instants(distinct, self.reading.options))
         for row in np.flatnonzero(seconds == values.UNREADABLE)[:100]:
             if times.RELATIVE.fullmatch(value := distinct[codes[row]].as_py()):
                 raise InputError(
-                    f"{self.notes.file}, line {self.lines[row]}: {name} {value!r} is a relative time with "
+                    f"{self.reading.file}, line {self.lines[row]}: {name} {value!r} is a relative time with "
                     "no date. Export again with SLURM_TIME_FORMAT=%s, or use `graphalloc export`."
                 )
-        self.notes.add("note", LOCAL_TIMES, count=np.count_nonzero(local))
-        self.notes.add("note", ZONED_TIMES, count=np.count_nonzero(np.isfinite(seconds) & ~local))
+        self.tally("note", LOCAL_TIMES, local)
+        self.tally("note", ZONED_TIMES, np.isfinite(seconds) & ~local)
         return self._checked(name, seconds, "Give its time_format, such as %d/%m/%Y %H:%M:%S.", enough=2)
 
-    def _checked(
-        self, name: str, parsed: np.ndarray, remedy: str, enough: int = _ENOUGH_TO_JUDGE
-    ) -> np.ndarray:
+    def _checked(self, name: str, parsed: np.ndarray, remedy: str, enough: int) -> np.ndarray:
+        """Unreadable values become missing, unless they are `enough` to judge and most of the column."""
         bad = parsed == values.UNREADABLE
         if not bad.any():
             return parsed
@@ -121,16 +114,14 @@ class Cells:
         if bad.sum() >= enough and bad.sum() > np.count_nonzero(np.isfinite(parsed)):
             row = bad.argmax()
             raise InputError(
-                f"{self.notes.file}, line {self.lines[row]}: {distinct[codes[row]].as_py()[:40]!r} cannot "
+                f"{self.reading.file}, line {self.lines[row]}: {distinct[codes[row]].as_py()[:40]!r} cannot "
                 f"be read as {name}, nor can most of that column. {remedy}"
             )
         self.note("warning", f"{name} cannot be read, and is left missing", bad)
         return np.where(parsed == values.UNREADABLE, np.nan, parsed)
 
     def _raw(self, name: str) -> pa.Array:
-        if name not in self:
-            return pa.repeat(b"", len(self))
-        return self.columns[name].take(np.arange(len(self)) if self._chosen is None else self._chosen)
+        return self.columns[name](self.rows) if name in self else pa.repeat(b"", len(self))
 
     def _encoded(self, name: str, *, is_text: bool = False) -> tuple[np.ndarray, pa.Array]:
         if name not in self._distinct:

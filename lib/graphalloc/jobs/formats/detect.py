@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable
-from contextlib import closing
 from pathlib import Path
 
 from graphalloc.errors import InputError
@@ -12,7 +11,7 @@ from graphalloc.jobs.fitness import Notes
 from graphalloc.jobs.formats import cache, lines, mapped
 from graphalloc.jobs.formats.cells import Part
 from graphalloc.jobs.formats.lines import NotALog
-from graphalloc.jobs.formats.options import Options
+from graphalloc.jobs.formats.options import Reading
 from graphalloc.jobs.formats.sacct.json_jobs import read_sacct_json
 from graphalloc.jobs.formats.sacct.json_stream import is_json
 from graphalloc.jobs.formats.sacct.steps import finish
@@ -29,22 +28,23 @@ def log_files(
     """The files named and those below the folders named, each with whether it was named itself."""
     excluded = {path.expanduser().resolve() for path in exclude}
     files: dict[Path, bool] = {}
-    for path in (
-        Path(p).expanduser() for p in ([source] if isinstance(source, str | os.PathLike) else source)
-    ):
+    for named in [source] if isinstance(source, str | os.PathLike) else source:
+        path = Path(named).expanduser()
         if path.exists() and not (path.is_dir() or path.is_file()):
             raise InputError(f"{path}: a pipe or device, which cannot be read twice. Save the log to a file.")
         if not path.is_dir():
             files[path] = True
             continue
-        below = [
-            file for file in sorted(path.rglob("*")) if file.is_file() and file.resolve() not in excluded
-        ]
-        visible = [file for file in below if not any(p.startswith(".") for p in file.relative_to(path).parts)]
-        for file in visible:
+        logs = []
+        for file in sorted(path.rglob("*")):
+            is_hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
+            if is_hidden or not file.is_file() or file.resolve() in excluded:
+                continue
             if _NOT_LOGS.fullmatch(file.name):
                 Notes(file.name, notes.fitness).add("note", "skipped: by its name, not a log", count=1)
-        if not (logs := [file for file in visible if not _NOT_LOGS.fullmatch(file.name)]):
+            else:
+                logs.append(file)
+        if not logs:
             raise InputError(f"{path}: the folder holds no log files. Check the path.")
         files = files | {file: files.get(file, False) for file in logs}
     if not files:
@@ -52,46 +52,27 @@ def log_files(
     return files
 
 
-def read_file(path: Path, notes: Notes, options: Options) -> list[Part]:
+def read_file(path: Path, reading: Reading) -> list[Part]:
     """The jobs in one file of any known format, which is recognised from its content."""
-    head = _head(path)
+    head = next(lines.chunks(path, _HEAD_BYTES), b"")
     if path.name.endswith(".own.txt.gz"):
-        notes.add("warning", "PrivateData may have hidden other users' jobs from this export", count=1)
+        reading.add("warning", "PrivateData may have hidden other users' jobs from this export", count=1)
     if not head.strip():
         raise NotALog(f"{path}: the file is empty. Check that the export finished.")
     if head.startswith(b"PAR1"):
         with cache.open_parquet(path) as source:
-            if cache.is_cache(source):
-                return [cache.read_part(source, notes)]
-            return mapped.read_parquet(path, source, notes, options)
+            return (
+                [cache.read_part(source, reading)]
+                if cache.is_cache(source)
+                else mapped.read_parquet(source, reading)
+            )
     if head.startswith((b"PK\x03\x04", b"\x28\xb5\x2f\xfd")) or head[257:262] == b"ustar":
         raise NotALog(f"{path}: an archive or workbook. Unpack it, or save the sheet as CSV.")
     if is_json(head):
-        return finish(read_sacct_json(path, notes, options), notes)
-    head = _whole_lines(path)
-    if (parts := mapped.read_csv(path, head, notes, options)) is not None:
+        return finish(read_sacct_json(reading), reading)
+    head = b"".join(block for _, block in lines.blocks(path, head))
+    if (parts := mapped.read_csv(head, reading)) is not None:
         return parts
-    if options.columns is None and is_swf(head):
-        return list(read_swf(path, notes))
-    if (blocks := read_sacct_text(path, head, notes, options)) is not None:
-        return finish(blocks, notes)
-    raise NotALog(
-        f"{path}, line 1: not sacct text with a header, sacct JSON, SWF or a known CSV. For "
-        "`sacct --noheader` give the columns; for another table give a column mapping."
-    )
-
-
-def _head(path: Path) -> bytes:
-    head = b""
-    with closing(lines.chunks(path)) as chunks:
-        while len(head) < 4096 and (chunk := next(chunks, None)) is not None:
-            head += chunk
-    return head[:_HEAD_BYTES]
-
-
-def _whole_lines(path: Path) -> bytes:
-    head = b""
-    with closing(lines.blocks(path)) as blocks:
-        while len(head) < _HEAD_BYTES and (block := next(blocks, None)):
-            head += block[1]
-    return head[: head.find(b"\n", _HEAD_BYTES) + 1 or None]
+    if reading.options.columns is None and is_swf(head):
+        return list(read_swf(path, reading))
+    return finish(read_sacct_text(head, reading), reading)

@@ -2,7 +2,7 @@
 
 import codecs
 import unicodedata
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
@@ -20,11 +20,11 @@ class NotALog(InputError):
     """The file is empty or in no known format, as opposed to a log with a fault."""
 
 
-def chunks(path: PathLike) -> Generator[bytes, None, None]:
+def chunks(path: PathLike, size: int | None = None) -> Iterator[bytes]:
     """The content, decompressed, with no byte-order mark. UTF-16 and UTF-32 become UTF-8."""
     with open_binary(path) as stream:
         # A chunk that ends with its line needs no copying to become a block.
-        rest = iter(lambda: stream.read(BLOCK_BYTES) + stream.readline(MAX_LINE_BYTES), b"")
+        rest = iter(lambda: stream.read(size or BLOCK_BYTES) + stream.readline(MAX_LINE_BYTES), b"")
         head = next(rest, b"")
         content = chain([head.removeprefix(codecs.BOM_UTF8)], rest)
         if b"\0" in head[:4]:
@@ -33,13 +33,14 @@ def chunks(path: PathLike) -> Generator[bytes, None, None]:
         yield from content
 
 
-def blocks(path: PathLike) -> Generator[tuple[int, bytes], None, None]:
-    """Each block with its first line's number. Only the last may lack a final line feed.
+def blocks(path: PathLike, head: bytes | None = None) -> Iterator[tuple[int, bytes]]:
+    """The blocks of a file, or of its `head` alone, each with its first line's number.
 
-    Bytes are not decoded here: names need not be UTF-8, and fixed widths count bytes.
+    Only the last may lack a final line feed. Nothing is decoded: names need not be UTF-8, and fixed
+    widths count bytes.
     """
     line, carried, line_end = 1, b"", b""
-    for chunk in chunks(path):
+    for chunk in [head] if head else chunks(path):
         line_end = line_end or (b"\r" if b"\r" in chunk[:-1] and b"\n" not in chunk else b"\n")
         content = carried + chunk
         if b"\r" in content:

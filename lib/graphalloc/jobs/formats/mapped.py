@@ -1,9 +1,7 @@
 """Any CSV or Parquet table of jobs, through a mapping from log columns to its own."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -11,15 +9,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from graphalloc.errors import InputError
-from graphalloc.io.files import PathLike
+from graphalloc.io.tables import DELIMITERS, find_csv_header
 from graphalloc.jobs import columns
-from graphalloc.jobs.fitness import Notes
 from graphalloc.jobs.formats import values
 from graphalloc.jobs.formats.cells import Cells, Part, first_known
-from graphalloc.jobs.formats.csv_rows import csv_cells, find_header
-from graphalloc.jobs.formats.options import Options
-from graphalloc.jobs.formats.sacct.fields import USED, identifies_jobs
+from graphalloc.jobs.formats.lines import text_of
+from graphalloc.jobs.formats.options import Reading
+from graphalloc.jobs.formats.sacct.fields import FIELDS, USED, anchor, identifies_jobs
 from graphalloc.jobs.formats.sacct.steps import finish, fold_unchecked
+from graphalloc.jobs.formats.tables import csv_cells, parquet_cells
 
 # The other columns describe the queue at a poll after the submit, which a forecast must not see.
 GRAHAM = {
@@ -35,129 +33,124 @@ _LABELS = ("job_id", "cluster", "user", "group", "account", "partition", "qos", 
 _SECONDS = {"ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _BYTES = {"B": 1.0, "KiB": 2.0**10, "MiB": 2.0**20, "GiB": 2.0**30, "TiB": 2.0**40}
 _RESOURCES = ("cpu", "mem", "node", "gres/gpu")
+_HEADER_BYTES = 2**17
+
+Sources = dict[str, tuple[str, str]]
+"""For each log column, or else each sacct field: the table's own column, and the unit of bare numbers."""
 
 
-class ColumnMap:
-    """A checked mapping: for each log column, its source column and the unit of bare numbers."""
+def read_csv(head: bytes, reading: Reading) -> list[Part] | None:
+    """Jobs by the user's mapping, Graham's, or the log's or sacct's own names; None if none applies."""
+    options, is_quoted = reading.options, _is_quoted_sacct(head)
+    if not (options.mapping or is_quoted or re.search(rb"(?i)job_(unique_)?id", head[:_HEADER_BYTES])):
+        return None
+    given = _checked(options.mapping or GRAHAM)
+    tried: list[list[str]] = []
 
-    def __init__(self, mapping: Mapping[str, str]) -> None:
-        self.sources: dict[str, str] = {}
-        self.units: dict[str, str] = {}
-        self.holds_sacct = identifies_jobs(list(mapping))
-        for target, source in mapping.items():
-            if target not in (USED if self.holds_sacct else _TARGETS) or not isinstance(source, str):
-                raise InputError(
-                    f"mapping: {target!r} must be a log column, mapped to the name of one of yours. "
-                    f"The log columns are {', '.join(_TARGETS)}. For a table with steps, map only sacct's "
-                    "fields, JobID among them."
-                )
-            name, _, unit = source.rpartition(":")
-            scales = _SECONDS if target.endswith("_s") else _BYTES if target.endswith("_mib") else {}
-            has_unit = bool(name) and unit in (*scales, *_RESOURCES)
-            self.sources[target], self.units[target] = (name, unit) if has_unit else (source, "")
+    def sources(header: list[str]) -> Sources:
+        return given if options.mapping else _by_name(header, or_sacct=is_quoted) or given
 
-    def positions(self, header: list[str]) -> dict[str, int] | None:
-        """Where each source column is, in any letter case; None if one is absent."""
-        folded = [name.casefold() for name in header]
-        if not self.sources or self.absent(header):
-            return None
-        return {
-            name: header.index(name) if name in header else folded.index(name.casefold())
-            for name in self.sources.values()
-        }
+    def is_header(cells: list[str]) -> bool:
+        tried.append(cells)
+        return not _absent(sources(cells), cells)
 
-    def absent(self, header: list[str]) -> list[str]:
-        """The source columns that the header lacks."""
-        folded = {name.casefold() for name in header}
-        return [name for name in self.sources.values() if name.casefold() not in folded]
+    text = "".join(map(text_of, head[:_HEADER_BYTES].splitlines(keepends=True)))
+    marks = options.delimiter if options.delimiter and len(options.delimiter) == 1 else DELIMITERS
+    if header := find_csv_header(text, reading.file, is_header, marks):
+        batches = csv_cells(header, _positions(sources(header.cells), header.cells), reading)
+        return _parts(batches, sources(header.cells), reading, decimal_comma=header.delimiter == ";")
+    closest = min(tried, key=lambda cells: len(_absent(given, cells)), default=[])
+    if options.mapping or "job_unique_id" in closest:
+        _refuse_absent(given, closest, reading)
+    return None
 
-    def parts(self, batches: Iterable[Cells], notes: Notes, *, decimal_comma: bool = False) -> list[Part]:
-        """The jobs in batches of the source's columns."""
-        if not self.holds_sacct:
-            return [_jobs(_job_rows(cells, self), self, decimal_comma) for cells in batches]
-        renamed = (
-            replace(cells, columns={field: cells.columns[name] for field, name in self.sources.items()})
-            for cells in batches
+
+def read_parquet(source: pq.ParquetFile, reading: Reading) -> list[Part]:
+    """Jobs by the user's mapping, or the log's or sacct's own names."""
+    header = source.schema_arrow.names
+    if not (sources := _checked(reading.options.mapping or {}) or _by_name(header, or_sacct=True)):
+        raise InputError(
+            f"{reading.file}: this table has no job_id and submit columns. Give a column mapping."
         )
-        return finish(map(fold_unchecked, renamed), notes)
+    _refuse_absent(sources, header, reading)
+    return _parts(parquet_cells(source, _positions(sources, header), reading), sources, reading)
 
-    def refusal(self, path: PathLike, header: list[str]) -> InputError:
-        """The error for a table that lacks a mapped column."""
-        return InputError(
-            f"{path}: no column named {', '.join(map(repr, self.absent(header)))}. Correct the mapping; "
+
+def _is_quoted_sacct(head: bytes) -> bool:
+    """Whether a spreadsheet or pandas has saved an export again; sacct itself never quotes."""
+    header = re.search(
+        rb'(?im)^(?!#).*?([,;\t|]?) *("?)(?:JobID(?:Raw)?|State)"? *([,;\t|]?).*$', head[: 2**16]
+    )
+    if not header or header[2]:
+        return bool(header)
+    mark = header[1] or header[3]
+    return mark in (b",", b";", b"\t") and bool(
+        re.search(rb'(?m)%s *"(?:[^"]|""){0,999}"(?:%s|$)' % (mark, mark), head)
+    )
+
+
+def _checked(mapping: Mapping[str, str]) -> Sources:
+    sources = {}
+    for target, source in mapping.items():
+        if target not in (USED if identifies_jobs(mapping) else _TARGETS) or not isinstance(source, str):
+            raise InputError(
+                f"mapping: {target!r} must be a log column, mapped to the name of one of yours. "
+                f"The log columns are {', '.join(_TARGETS)}. For a table with steps, map only sacct's "
+                "fields, JobID among them."
+            )
+        name, _, unit = source.rpartition(":")
+        scales = _SECONDS if target.endswith("_s") else _BYTES if target.endswith("_mib") else {}
+        sources[target] = (name, unit) if name and unit in (*scales, *_RESOURCES) else (source, "")
+    return sources
+
+
+def _by_name(header: list[str], *, or_sacct: bool) -> Sources:
+    """For a table that already has the log's column names, or sacct's."""
+    folded = [name.casefold() for name in header]
+    if "job_id" in folded and "submit" in folded:
+        return {name: (name, "") for name in _TARGETS if name in folded}
+    fields = [FIELDS[name] for name in folded if name in FIELDS]
+    is_sacct = or_sacct and (identifies_jobs(fields) or (anchor(fields) and 2 * len(fields) > len(header)))
+    return {name: (name, "") for name in USED if is_sacct and name in fields}
+
+
+def _absent(sources: Sources, header: list[str]) -> list[str]:
+    folded = {name.casefold() for name in header}
+    return [name for name, _ in sources.values() if name.casefold() not in folded]
+
+
+def _refuse_absent(sources: Sources, header: list[str], reading: Reading) -> None:
+    if absent := _absent(sources, header):
+        raise InputError(
+            f"{reading.file}: no column named {', '.join(map(repr, absent))}. Correct the mapping; "
             f"a unit follows a colon and is one of {', '.join([*_SECONDS, *_BYTES])}."
         )
 
 
-def own_names(header: list[str]) -> dict[str, str] | None:
-    """The mapping for a table that already has the log table's column names."""
-    present = {name.casefold() for name in header} & set(_TARGETS)
-    return {name: name for name in _TARGETS if name in present} if {"job_id", "submit"} <= present else None
+def _positions(sources: Sources, header: list[str]) -> dict[str, int]:
+    """Where each column is, in any letter case: by sacct's name for it, or else by the table's."""
+    folded = [name.casefold() for name in header]
+    return {
+        target if target in USED else name: header.index(name)
+        if name in header
+        else folded.index(name.casefold())
+        for target, (name, _) in sources.items()
+    }
 
 
-def read_csv(path: PathLike, head: bytes, notes: Notes, options: Options) -> list[Part] | None:
-    """Jobs by the user's mapping, Graham's or the log's own names; None if no mapping applies."""
-    if not options.mapping and not re.search(rb"(?i)job_(unique_)?id", head[: 2**17]):
-        return None
-    headers: list[list[str]] = []
-
-    def column_map(header: list[str]) -> ColumnMap:
-        return ColumnMap(options.mapping or own_names(header) or GRAHAM)
-
-    def is_header(cells: list[str]) -> bool:
-        headers.append(cells)
-        return bool(column_map(cells).positions(cells))
-
-    if header := find_header(head, is_header, options):
-        mapping = column_map(header.cells)
-        batches = csv_cells(path, header, mapping.positions(header.cells) or {}, notes, options)
-        return mapping.parts(batches, notes, decimal_comma=header.delimiter == ";")
-    mapping = column_map([])
-    closest = min(headers, key=lambda header: len(mapping.absent(header)), default=[])
-    if options.mapping or "job_unique_id" in closest:
-        raise mapping.refusal(path, closest)
-    return None
+def _parts(
+    batches: Iterable[Cells], sources: Sources, reading: Reading, decimal_comma: bool = False
+) -> list[Part]:
+    if anchor(sources):
+        return finish(map(fold_unchecked, batches), reading)
+    return [_jobs(_job_rows(cells, sources), sources, decimal_comma) for cells in batches]
 
 
-def read_parquet(path: PathLike, source: pq.ParquetFile, notes: Notes, options: Options) -> list[Part]:
-    """Jobs from a Parquet table. Findings count its rows from 1."""
-    header = source.schema_arrow.names
-    sacct_names = {name: name for name in USED if name in header} if identifies_jobs(header) else None
-    if not (names := options.mapping or own_names(header) or sacct_names):
-        raise InputError(f"{path}: this table has no job_id and submit columns. Give a column mapping.")
-    mapping = ColumnMap(names)
-    if not (positions := mapping.positions(header)):
-        raise mapping.refusal(path, header)
-
-    def batches() -> Iterator[Cells]:
-        first_row = 1
-        for batch in source.iter_batches(columns=sorted({header[i] for i in positions.values()})):
-            text = {name: _as_text(batch[header[i]], name, path) for name, i in positions.items()}
-            yield Cells(text, first_row + np.arange(len(batch)), notes, options)
-            first_row += len(batch)
-
-    return mapping.parts(batches(), notes)
-
-
-def _as_text(column: pa.Array, name: str, path: PathLike) -> pa.Array:
-    """Typed columns take the same route as CSV, so that both are checked alike."""
-    if pa.types.is_duration(column.type):
-        seconds = pc.divide(column.cast(pa.duration("us"), safe=False).cast(pa.int64()), 1e6)
-        return pc.binary_join_element_wise("0:", seconds.cast(pa.string()), "").fill_null("")
-    if pa.types.is_timestamp(column.type):
-        column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
-    try:
-        return column.cast(pa.string()).fill_null("")
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        raise InputError(
-            f"{path}: column {name!r} holds {column.type}. Map text, numbers or times."
-        ) from None
-
-
-def _job_rows(cells: Cells, mapping: ColumnMap) -> Cells:
+def _job_rows(cells: Cells, sources: Sources) -> Cells:
     """Leave out what a spreadsheet adds, such as a row of totals or units, and steps."""
-    if not (ids := mapping.sources.get("job_id")):
+    if "job_id" not in sources:
         return cells
+    ids, _ = sources["job_id"]
     no_job = cells.matches(ids, r"(?i)^(|(grand |sub)?totals?:?|sum)$")
     step = cells.matches(ids, r"\d\.(batch|extern|interactive)$")
     if (numbered := cells.matches(ids, r"^[\d_+]+\.\d+$")).any():
@@ -168,9 +161,9 @@ def _job_rows(cells: Cells, mapping: ColumnMap) -> Cells:
     return cells.where(~no_job & ~step)
 
 
-def _jobs(cells: Cells, mapping: ColumnMap, decimal_comma: bool) -> Part:
+def _jobs(cells: Cells, sources: Sources, decimal_comma: bool) -> Part:
     part: Part = {}
-    for target, source in mapping.sources.items():
+    for target, (source, unit) in sources.items():
         # pandas and spreadsheets write whole numbers as 101.0 once their column has had a gap.
         is_float = target in _LABELS and cells.matches(source, r"^(\d+[.,]0)?$").all()
         if target == "job_id":
@@ -184,11 +177,10 @@ def _jobs(cells: Cells, mapping: ColumnMap, decimal_comma: bool) -> Part:
         elif target in columns.TIMES:
             part[target] = cells.time(source)
         else:
-            parser = partial(_numbers, target=target, unit=mapping.units[target], decimal_comma=decimal_comma)
-            part[target] = cells.parse(source, parser)
+            part[target] = cells.parse(source, _numbers, target, unit, decimal_comma)
     if "job_id" not in part:
         part["job_id"] = pa.array(cells.lines).cast(pa.string())
-        cells.notes.add("note", "no job_id is mapped, so the row's number stands for it", count=len(cells))
+        cells.reading.add("note", "no job_id is mapped, so the row's number stands for it", count=len(cells))
         part["distinct"] = np.ones(len(cells))
     unknown = np.full(len(cells), np.nan)
     start, end, runtime, cpus = (
@@ -214,7 +206,7 @@ def _numbers(text: pa.Array, target: str, unit: str, decimal_comma: bool) -> np.
     if target.endswith("_mib"):
         return values.size_mib(text, _BYTES[unit or "MiB"])
     if target in ("cpu_reserved_s", "cpu_used_s"):
-        return values.duration(text, _SECONDS[unit or "s"], longest_s=np.inf)
+        return values.duration(text, _SECONDS[unit or "s"], np.inf)
     if target.endswith("_s"):
         return values.duration(text, _SECONDS[unit or "s"])
     return values.count(text)

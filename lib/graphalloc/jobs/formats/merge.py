@@ -3,6 +3,7 @@
 Work goes a column at a time, so that a large log is never in memory twice.
 """
 
+import mmap
 from collections import Counter
 from typing import Any
 
@@ -17,6 +18,7 @@ from graphalloc.jobs.formats.values import flags
 
 TEXT = (*columns.TEXT_COLUMNS, *columns.PROFILE)
 _ONE_ATTEMPT_PEAKS = (*columns.PEAKS, "cpu_used_s")
+_ROWS_WORTH_A_MAPPING = 2_000
 
 
 def size(part: Part) -> int:
@@ -29,12 +31,8 @@ def merge(parts: list[Part], notes: Notes) -> Part:
 
     Besides log columns a part may have `distinct`, set where the id is not whole and so identifies nothing.
     """
-    sizes = [size(part) for part in parts]
-    names = dict.fromkeys(name for part in parts for name in part)
-    log: Part = {}
-    for name in names:
-        log[name] = _concatenate([part.pop(name, None) for part in parts], sizes)
-        pa.default_memory_pool().release_unused()
+    log = joined(parts) if len(parts) > 1 else parts[0]
+    copies = size(log)
     raw_id = _numbers(log, "raw_id")
     if not np.isnan(raw_id).all():
         _drop_repeats(log, raw_id)
@@ -47,18 +45,35 @@ def merge(parts: list[Part], notes: Notes) -> Part:
         log[name] = log[name].take(order)
         pa.default_memory_pool().release_unused()
     notes.fitness.jobs = size(log)
-    notes.fitness.duplicates += sum(sizes) - size(log)
+    notes.fitness.duplicates += copies - size(log)
     _review(log, notes)
     return log
 
 
-def _concatenate(pieces: list, sizes: list[int]) -> np.ndarray | pa.Array:
-    sample = next(piece for piece in pieces if piece is not None)
-    pairs = zip(pieces, sizes, strict=True)
-    if isinstance(sample, np.ndarray):
-        return np.concatenate([np.full(n, np.nan) if piece is None else piece for piece, n in pairs])
-    filled = [pa.nulls(n, sample.type) if piece is None else piece for piece, n in pairs]
-    return pa.chunked_array(filled).combine_chunks()
+def joined(parts: list[Part]) -> Part:
+    """The parts, which are emptied, end to end. A column that one of them lacks is missing there.
+
+    Numbers get memory of their own, which goes back to the system when they are joined again. On the heap
+    they would be stranded among scratch arrays, and a large log would take twice the room.
+    """
+    sizes = [size(part) for part in parts]
+    whole: Part = {}
+    for name in dict.fromkeys(name for part in parts for name in part):
+        pieces = [(part.pop(name, None), rows) for part, rows in zip(parts, sizes, strict=True)]
+        sample = next(piece for piece, _ in pieces if piece is not None)
+        if isinstance(sample, np.ndarray):
+            filled = [np.full(rows, np.nan, np.float32) if piece is None else piece for piece, rows in pieces]
+            whole[name] = np.concatenate(filled, out=_own_memory(sum(sizes), np.result_type(*filled)))
+        else:
+            filled = [pa.nulls(rows, sample.type) if piece is None else piece for piece, rows in pieces]
+            whole[name] = pa.chunked_array(filled).combine_chunks()
+    return whole
+
+
+def _own_memory(rows: int, dtype: np.dtype) -> np.ndarray:
+    if rows < _ROWS_WORTH_A_MAPPING:
+        return np.empty(rows, dtype)
+    return np.frombuffer(mmap.mmap(-1, rows * dtype.itemsize, access=mmap.ACCESS_COPY), dtype)
 
 
 def _numbers(log: Part, name: str) -> np.ndarray:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
 from graphalloc.errors import InputError
+from graphalloc.jobs.fitness import Notes
 
 
 @dataclass(frozen=True)
@@ -29,3 +30,10 @@ class Options:
                 raise InputError(
                     f"timezone: {self.timezone!r} is not known. Give a name such as America/Chicago."
                 ) from None
+
+
+@dataclass
+class Reading(Notes):
+    """A file that is being read: its path, its findings so far, and the user's options."""
+
+    options: Options = Options()

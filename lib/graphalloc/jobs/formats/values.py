@@ -5,6 +5,7 @@ has no value, and UNREADABLE where the text is not a value of that kind.
 """
 
 import re
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -23,12 +24,11 @@ _NO_VALUE = pa.array(
 _DECIMAL = r"\d+(?:\.\d*)?(?:[eE][+-]?\d{1,3})?"
 _CLOCK = r"^(?:(?:\d+(?:-| days?,? ))?\d+:)?\d+:\d+(?:\.\d+)?$"
 _SECONDS_A_PLACE = np.array([1, 60, 3600, 86400])
-_SCALED = rf"^(?P<number>{_DECIMAL}) ?(?P<unit>[KMGTPkmgtp]?)(?P<bytes>i?[Bb])?$"
-_UNITS = pa.array(["", "K", "M", "G", "T", "P"])
+_SCALED = rf"^{_DECIMAL} ?[KMGTPkmgtp]?(?:i?[Bb])?$"
+_UNITS = pa.array(["", "B", "I", "K", "M", "G", "T", "P"])
 # Slurm subtracts unsigned times, so a clock step prints as half a trillion years.
-_LONGEST_S = 100 * 365 * 86400.0
+LONGEST_S = 100 * 365 * 86400.0
 _LARGEST_MIB = 2.0**40
-_PER_CPU_FLAG = 2.0**31
 _GPU_PLUGIN_ID = 7696487  # What AllocGRES may print in place of "gpu".
 _SHORT_STATES = {
     "BF": "BOOT_FAIL", "CA": "CANCELLED", "CD": "COMPLETED", "DL": "DEADLINE", "F": "FAILED",
@@ -48,7 +48,7 @@ def is_no_value(text: pa.Array) -> np.ndarray:
     return flags(pc.is_in(pc.ascii_lower(text), value_set=_NO_VALUE))
 
 
-def duration(text: pa.Array, unit_s: float | None = None, *, longest_s: float = _LONGEST_S) -> np.ndarray:
+def duration(text: pa.Array, unit_s: float | None = None, longest_s: float = LONGEST_S) -> np.ndarray:
     """Seconds from `[[D-]HH:]MM:SS[.fff]`, or from a bare number where its unit is given."""
     is_clock = flags(pc.match_substring_regex(text, _CLOCK))
     clocks = text.filter(is_clock)
@@ -71,15 +71,10 @@ def cpu_time(text: pa.Array) -> np.ndarray:
     return duration(text, longest_s=1e14)
 
 
-def raw(text: pa.Array) -> np.ndarray:
+def raw(text: pa.Array, most: float = np.inf) -> np.ndarray:
     """A field that sacct prints as an integer. In `2.880`, a spreadsheet has marked thousands."""
-    return np.where(flags(pc.match_substring_regex(text, r"\.\d{3}$")), UNREADABLE, number(text))
-
-
-def seconds(text: pa.Array) -> np.ndarray:
-    """A column of raw seconds, such as ElapsedRaw."""
-    values = raw(text)
-    return np.where(values > _LONGEST_S, UNREADABLE, values)
+    values = number(text)
+    return np.where(flags(pc.match_substring_regex(text, r"\.\d{3}$")) | (values > most), UNREADABLE, values)
 
 
 def number(text: pa.Array) -> np.ndarray:
@@ -104,34 +99,20 @@ def size_mib(text: pa.Array, unit_bytes: float = 1.0) -> np.ndarray:
 
 
 def requested_mib(text: pa.Array) -> np.ndarray:
-    """The amount in ReqMem, whatever it is per; see `request_scope`."""
-    mib = _request_amount(text)
-    mib = np.where(_has_per_cpu_flag(mib), mib - _PER_CPU_FLAG, mib)
-    return np.where(flags(pc.ends_with(text, "?")) | (mib == 0), np.nan, mib)
-
-
-PER_JOB, PER_CPU, PER_NODE = 0, 1, 2
-
-
-def request_scope(text: pa.Array) -> np.ndarray:
-    """Whether ReqMem is for the job, each CPU or each node. Old databases flag 'per CPU' with 2**31."""
-    per_cpu = flags(pc.ends_with(text, "c")) | _has_per_cpu_flag(_request_amount(text))
-    return np.select([per_cpu, flags(pc.ends_with(text, "n"))], [PER_CPU, PER_NODE], PER_JOB).astype(float)
-
-
-def _request_amount(text: pa.Array) -> np.ndarray:
-    return size_mib(pc.replace_substring_regex(text, r"(\d|[KMGTP])[cn?]$", r"\1"), MIB)
-
-
-def _has_per_cpu_flag(mib: np.ndarray) -> np.ndarray:
-    return (mib >= _PER_CPU_FLAG) & (mib < 2 * _PER_CPU_FLAG)
+    """The amount in ReqMem, whether it is for the job, each CPU or each node."""
+    mib = size_mib(pc.replace_substring_regex(text, r"(\d|[KMGTP])[cn?]$", r"\1"), MIB)
+    return np.where(flags(pc.ends_with(text, "?")), np.nan, mib)
 
 
 def resource(text: pa.Array, name: str, unit_bytes: float = MIB) -> np.ndarray:
     """One resource's amount in a TRES list such as `cpu=4,mem=600M`; memory in MiB."""
     if name == "gres/gpu":
         return gpus(text)
-    amount = _amount(text, name)
+    # Splitting is several times as fast as a regular expression with a group.
+    padded = pc.binary_join_element_wise(",", text, f",{name}=", "")
+    after = pc.list_element(pc.split_pattern(padded, f",{name}=", max_splits=1), 1)
+    amount = pc.list_element(pc.split_pattern(after, ",", max_splits=1), 0)
+    amount = pc.if_else(pc.ends_with(amount, "+"), "", amount)
     return size_mib(amount, unit_bytes) if name.endswith("mem") else count(amount)
 
 
@@ -153,17 +134,10 @@ def gpu_types(text: str) -> str:
     return ",".join(sorted(kind for kind in _gpu_kinds(text) if kind))
 
 
+@lru_cache(2**14)
 def _gpu_kinds(text: str) -> dict[str, int]:
     plain = re.sub(r"\([^)]*\)|PER_[A-Z]+:|(?:^|,)[^,]*\+$", "", text)
     return gres_gpus(plain.replace(f"{_GPU_PLUGIN_ID}:", "gpu:"))
-
-
-def _amount(text: pa.Array, name: str) -> pa.Array:
-    # Splitting is several times as fast as a regular expression with a group.
-    padded = pc.binary_join_element_wise(",", text, f",{name}=", "")
-    after = pc.list_element(pc.split_pattern(padded, f",{name}=", max_splits=1), 1)
-    amount = pc.list_element(pc.split_pattern(after, ",", max_splits=1), 0)
-    return pc.if_else(pc.ends_with(amount, "+"), "", amount)
 
 
 def state(text: str) -> str:
@@ -179,32 +153,24 @@ def state(text: str) -> str:
 def _scaled(text: pa.Array, bare_unit: float) -> np.ndarray:
     """A number with a binary suffix. Nearly all are digits and K, which need no regular expression."""
     digits = pc.ascii_rtrim(text, "K")
-    length, suffix = _lengths(digits), _lengths(text) - _lengths(digits)
+    length = pc.binary_length(text).to_numpy()
+    suffix = length - pc.binary_length(digits).to_numpy()
     simple = flags(pc.ascii_is_decimal(digits)) & (suffix <= 1) & (length < 19)
-    values = np.full(len(text), np.nan)
-    values[simple] = digits.filter(simple).cast(pa.int64()).to_numpy() * np.where(
-        suffix[simple], KIB, bare_unit
-    )
-    if (others := ~simple & (length + suffix > 0)).any():
+    values = np.where(suffix, KIB, bare_unit)
+    values[simple] *= digits.filter(simple).cast(pa.int64()).to_numpy()
+    values[length == 0] = np.nan
+    if (others := ~simple & (length > 0)).any():
         values[others] = _scaled_in_any_form(text.filter(others), bare_unit)
     return values
 
 
-def _lengths(text: pa.Array) -> np.ndarray:
-    return pc.binary_length(text).to_numpy()
-
-
 def _scaled_in_any_form(text: pa.Array, bare_unit: float) -> np.ndarray:
-    parts = pc.extract_regex(text, _SCALED)
-    power = pc.index_in(pc.ascii_upper(parts.field("unit")), value_set=_UNITS).fill_null(0).to_numpy()
-    bare = (power == 0) & ~flags(pc.not_equal(parts.field("bytes"), ""))
-    values = _floats(parts, "number") * np.where(bare, bare_unit, KIB**power)
-    return _settle(text, values, flags(parts.is_valid()) & np.isfinite(values))
-
-
-def _floats(parts: pa.StructArray, name: str) -> np.ndarray:
-    digits = pc.ascii_lpad(parts.field(name).fill_null(""), width=1, padding="0")
-    return pc.cast(digits, pa.float64()).to_numpy()
+    readable = pc.match_substring_regex(text, _SCALED)
+    amounts = pc.if_else(readable, pc.ascii_rtrim(text, " KMGTPkmgtpiBb"), "0").cast(pa.float64()).to_numpy()
+    unit = pc.utf8_slice_codeunits(pc.ascii_upper(pc.ascii_ltrim(text, "0123456789.eE+- ")), 0, 1)
+    scales = np.array([bare_unit, 1, 1, *KIB ** np.arange(1, 6)])
+    values = amounts * scales[pc.index_in(unit, value_set=_UNITS).fill_null(0).to_numpy()]
+    return _settle(text, values, flags(readable) & np.isfinite(values))
 
 
 def _settle(text: pa.Array, values: np.ndarray, readable: np.ndarray) -> np.ndarray:

@@ -42,30 +42,12 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "nodelist": values.parse_hosts,
     "array": values.parse_array,
 }
-_VARIABLES = {
-    "SBATCH_ACCOUNT": "account",
-    "SBATCH_ARRAY_INX": "array",
-    "SBATCH_COMMENT": "comment",
-    "SBATCH_CPUS_PER_GPU": "cpus-per-gpu",
-    "SBATCH_EXCLUSIVE": "exclusive",
-    "SBATCH_GPUS": "gpus",
-    "SBATCH_GPUS_PER_NODE": "gpus-per-node",
-    "SBATCH_GPUS_PER_SOCKET": "gpus-per-socket",
-    "SBATCH_GPUS_PER_TASK": "gpus-per-task",
-    "SBATCH_GRES": "gres",
-    "SBATCH_IGNORE_PBS": "ignore-pbs",
-    "SBATCH_JOB_NAME": "job-name",
-    "SBATCH_MEM_PER_CPU": "mem-per-cpu",
-    "SBATCH_MEM_PER_GPU": "mem-per-gpu",
-    "SBATCH_MEM_PER_NODE": "mem",
-    "SBATCH_NO_REQUEUE": "no-requeue",
-    "SBATCH_OVERCOMMIT": "overcommit",
-    "SBATCH_PARTITION": "partition",
-    "SBATCH_QOS": "qos",
-    "SBATCH_REQUEUE": "requeue",
-    "SBATCH_SIGNAL": "signal",
-    "SBATCH_TIMELIMIT": "time",
-    "SBATCH_TRES_PER_TASK": "tres-per-task",
+_NAMED_AS_THEIR_VARIABLE = """
+account comment cpus-per-gpu exclusive gpus gpus-per-node gpus-per-socket gpus-per-task gres ignore-pbs
+job-name mem-per-cpu mem-per-gpu no-requeue overcommit partition qos requeue signal tres-per-task
+"""
+_VARIABLES = {"SBATCH_ARRAY_INX": "array", "SBATCH_MEM_PER_NODE": "mem", "SBATCH_TIMELIMIT": "time"} | {
+    f"SBATCH_{option.upper().replace('-', '_')}": option for option in _NAMED_AS_THEIR_VARIABLE.split()
 }
 COMMAND_LINE = "the command line"
 
@@ -110,8 +92,8 @@ def read_options(words: Sequence[Word], notes: list[str]) -> list[Setting]:
                 f"{word.where}: {word.text[:60]!r} is not an option or an option's value. "
                 "Quote a value that has spaces, and put none around `=`."
             )
-        read = _long_option if word.text.startswith("--") else _short_options
-        for setting in read(word, queue, notes):
+        is_long = word.text.startswith("--")
+        for setting in _long_option(word, queue, notes) if is_long else _short_options(word, queue):
             setting.parsed()  # sbatch refuses a bad value even when a later one replaces it
             settings.append(setting)
     return settings
@@ -139,28 +121,26 @@ def _long_option(word: Word, queue: list[Word], notes: list[str]) -> Iterator[Se
             queue.pop()
         notes.append(f"{word.where}: --{typed[:60]} was skipped. sbatch refuses it unless your site adds it.")
         return
-    takes, option = TAKES.get(matches[0], "="), _ALIASES.get(matches[0], matches[0])
+    takes, option = TAKES[matches[0]], _ALIASES.get(matches[0], matches[0])
     if equals and not takes:
         raise InputError(f"{word.where}: --{option} takes no value. Remove it.")
-    yield _with_value(option, word, len(typed) + 2 + len(equals), queue, separate=takes == "=" and not equals)
+    yield _with_value(option, word, len(typed) + 2 + len(equals), queue, attached=bool(equals))
 
 
-def _short_options(word: Word, queue: list[Word], _notes: list[str]) -> Iterator[Setting]:
+def _short_options(word: Word, queue: list[Word]) -> Iterator[Setting]:
     for end, letter in enumerate(word.text[1:], 2):
         if letter not in _LETTERS:
             raise InputError(f"{word.where}: sbatch has no option -{letter}. Check `sbatch --help`.")
         option = _LETTERS[letter]
         if TAKES[option]:
-            yield _with_value(
-                option, word, end, queue, separate=TAKES[option] == "=" and end == len(word.text)
-            )
+            yield _with_value(option, word, end, queue, attached=end < len(word.text))
             return
         yield Setting(option, f"-{letter}", Word("", word.where, word.line))
 
 
-def _with_value(option: str, word: Word, start: int, queue: list[Word], *, separate: bool) -> Setting:
+def _with_value(option: str, word: Word, start: int, queue: list[Word], *, attached: bool) -> Setting:
     spelling = word.text[:start] if word.text.startswith("--") else "-" + word.text[start - 1]
-    if not separate:
+    if attached or TAKES[option] != "=":
         return Setting(option, spelling, Word(word.text[start:], word.where, word.line, word.columns[start:]))
     if not queue:
         raise InputError(f"{word.where}: {spelling} needs a value. Add one.")

@@ -1,7 +1,7 @@
 """sacct's field names, and what each field's values look like."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from graphalloc.errors import InputError
 
@@ -71,12 +71,12 @@ def canonical(name: str) -> str | None:
     return FIELDS.get(word) or (fitting[0] if len(fitting) == 1 and len(word) > 3 else None)
 
 
-def identifies_jobs(names: Sequence[str]) -> bool:
+def identifies_jobs(names: Container[str]) -> bool:
     """Whether these fields have a job's id."""
     return "JobID" in names or "JobIDRaw" in names
 
 
-def anchor(names: Sequence[str]) -> str | None:
+def anchor(names: Container[str]) -> str | None:
     """The field by which a row is told from other text: the id, or in a log shared without it, another."""
     return next((name for name in _ANCHORS if name in names), None)
 

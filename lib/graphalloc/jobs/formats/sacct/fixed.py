@@ -1,18 +1,16 @@
 """sacct's default output: columns of fixed width in bytes, with long values cut by `+`."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphalloc.jobs.fitness import Notes
 from graphalloc.jobs.formats.cells import Cells
 from graphalloc.jobs.formats.lines import MAY_BE_CUT, cut_off
-from graphalloc.jobs.formats.options import Options
+from graphalloc.jobs.formats.options import Reading
 from graphalloc.jobs.formats.sacct.fields import USED, anchor, anchor_pattern
-from graphalloc.jobs.formats.sacct.grid import slices
 from graphalloc.jobs.formats.values import flags
 
 # As Slurm 22.05 prints them; any other field has 10.
@@ -60,6 +58,10 @@ class Ruler:
     def length(self) -> int:
         return sum(self.widths) + len(self.widths) - 1
 
+    def are_two_rows(self, first: bytes, second: bytes) -> bool:
+        """Whether no row can span these two lines."""
+        return min(len(first), len(second)) >= self.length
+
     def aligned(self, lines: pa.Array) -> np.ndarray:
         """Which lines have a space after each field, and a job id (or other anchor) in its place."""
         padded = pc.binary_join_element_wise(lines, b" " * (self.length + 1), b"")
@@ -71,23 +73,19 @@ class Ruler:
         return fits & flags(pc.match_substring_regex(pc.binary_slice(padded, *self.span(name)), whole_or_cut))
 
 
-def split_fixed(
-    block: bytes, first_line: int, ruler: Ruler, notes: Notes, options: Options
-) -> tuple[Cells, list[int]]:
+def split_fixed(block: bytes, first_line: int, ruler: Ruler, reading: Reading) -> tuple[Cells, list[int]]:
     """The block's rows, and the lines set aside."""
-    ends = np.flatnonzero(np.frombuffer(block.removesuffix(b"\n") + b"\n", np.uint8) == ord("\n"))
-    lines = slices(block, np.append(0, ends[:-1] + 1), ends)
+    texts = block.removesuffix(b"\n").split(b"\n")
+    lines = pa.array(texts, pa.binary())
     aligned = ruler.aligned(lines) & ~flags(pc.match_substring_regex(lines, "^ *$"))
-    if not block.endswith(b"\n") and 0 < len(lines[-1].as_py().rstrip()) <= ruler.span(ruler.names[-1])[0]:
-        raise cut_off(notes.file, first_line + len(lines) - 1)
-    if not block.endswith(b"\n") and len(lines[-1].as_py()) < ruler.length:
-        notes.add("warning", MAY_BE_CUT, [first_line + len(lines) - 1])
-    lost: list[int] = []
-    if not aligned.all():
-        lines, lost = _rejoin(lines.to_pylist(), aligned, first_line, ruler, notes)
-    lines = lines.filter(aligned)
+    if not block.endswith(b"\n") and 0 < len(texts[-1].rstrip()) <= ruler.span(ruler.names[-1])[0]:
+        raise cut_off(reading.file, first_line + len(lines) - 1)
+    if not block.endswith(b"\n") and len(texts[-1]) < ruler.length:
+        reading.add("warning", MAY_BE_CUT, [first_line + len(lines) - 1])
+    lost = _rejoin(texts, aligned, first_line, ruler, reading)
+    lines = pa.array(texts, pa.binary()).filter(aligned)
     columns = {name: pc.binary_slice(lines, *ruler.span(name)) for name in ruler.names if name in USED}
-    cells = Cells(columns, first_line + np.flatnonzero(aligned), notes, options, fixed_width=True)
+    cells = replace(Cells.of(columns, first_line + np.flatnonzero(aligned), reading), fixed_width=True)
     cut = {name: flags(pc.match_substring_regex(column, r"\+$")) for name, column in columns.items()}
     reason = "fixed-width output cuts long values with '+'; export with `sacct -P`"
     cells.note("warning", reason, np.any(list(cut.values()), axis=0))
@@ -97,15 +95,18 @@ def split_fixed(
 
 
 def _rejoin(
-    lines: list[bytes], aligned: np.ndarray, first_line: int, ruler: Ruler, notes: Notes
-) -> tuple[pa.Array, list[int]]:
-    """A line break in a name takes one byte of its column, so the pieces add up to one row."""
+    lines: list[bytes], aligned: np.ndarray, first_line: int, ruler: Ruler, reading: Reading
+) -> list[int]:
+    """A line break in a name takes one byte of its column, so the pieces add up to one row.
+
+    Mends `lines` and `aligned`, and returns the lines set aside.
+    """
     lost, done = [], 0
     for row in np.flatnonzero(~aligned).tolist():
         if row < done or not lines[row].strip():
             continue
         if lines[row].startswith(b"#"):
-            notes.add("note", "comment lines were skipped", [first_line + row])
+            reading.add("note", "comment lines were skipped", [first_line + row])
             continue
         for start in range(max(row - 1, done), row + 1):
             record, stop = lines[start], start + 1
@@ -113,12 +114,12 @@ def _rejoin(
                 record, stop = record + b"\n" + lines[stop], stop + 1
             if stop > max(row, start + 1) and _is_one_row(record, ruler):
                 lines[start], aligned[start], aligned[start + 1 : stop], done = record, True, False, stop
-                notes.add("repaired", "a line break inside free text", [first_line + start])
+                reading.add("repaired", "a line break inside free text", [first_line + start])
                 break
         else:
-            notes.add("set aside", "does not line up with the columns", [first_line + row])
+            reading.add("set aside", "does not line up with the columns", [first_line + row])
             lost.append(first_line + row)
-    return pa.array(lines, pa.binary()), lost
+    return lost
 
 
 def _is_one_row(record: bytes, ruler: Ruler) -> bool:

@@ -1,7 +1,6 @@
 """Delimited text indexed by NumPy, so that a column is copied only for the rows that need it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,16 +10,6 @@ import pyarrow.compute as pc
 from graphalloc.jobs.formats.lines import positions_of
 
 _LINE_FEED = ord("\n")
-
-
-def slices(content: bytes, starts: np.ndarray, stops: np.ndarray) -> pa.Array:
-    """`content[start:stop]` for ascending ranges, with no Python object for any of them."""
-    # Every second string of this array is a wanted one; the others are the gaps.
-    offsets = np.empty(2 * len(starts) + 1, np.int32)
-    offsets[0:-1:2], offsets[1::2], offsets[-1] = starts, stops, len(content)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(content)]
-    with_gaps = pa.Array.from_buffers(pa.binary(), 2 * len(starts), buffers)
-    return pc.take(with_gaps, np.arange(0, 2 * len(starts), 2, dtype=np.uint32), boundscheck=False)
 
 
 class Grid(Sequence[bytes]):
@@ -56,29 +45,9 @@ class Grid(Sequence[bytes]):
         starts = np.minimum(self._ends.take(before) + 1, stops)
         if np.array_equal(starts, stops):  # As are half the fields of a job's row, or of a step's.
             return pa.repeat(b"", len(lines))
-        return slices(self._content, starts, stops)
-
-
-@dataclass
-class LazyColumn:
-    """One field of some lines of a grid, with the right values for lines that were mended."""
-
-    grid: Grid
-    position: int
-    lines: np.ndarray
-    mended: dict[int, bytes]
-
-    def take(self, rows: np.ndarray, /) -> pa.Array:
-        lines = self.lines.take(rows)
-        values = self.grid.column(self.position, lines)
-        if not (self.mended and len(lines)):
-            return values
-        candidates = np.fromiter(self.mended, int)
-        at = np.minimum(np.searchsorted(lines, candidates), len(lines) - 1)
-        at = at[lines[at] == candidates]
-        right = pa.array([self.mended[line] for line in lines[at].tolist()], pa.binary())
-        if right.equals(values.take(at)):
-            return values
-        chosen = np.arange(len(lines))
-        chosen[at] = len(lines) + np.arange(len(at))
-        return pa.concat_arrays([values, right]).take(chosen)
+        # Every second string of this array is a wanted one; the others are the gaps.
+        offsets = np.empty(2 * len(starts) + 1, np.int32)
+        offsets[0:-1:2], offsets[1::2], offsets[-1] = starts, stops, len(self._content)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self._content)]
+        with_gaps = pa.Array.from_buffers(pa.binary(), 2 * len(starts), buffers)
+        return pc.take(with_gaps, np.arange(0, 2 * len(starts), 2, dtype=np.uint32), boundscheck=False)

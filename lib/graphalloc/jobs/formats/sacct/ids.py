@@ -33,10 +33,10 @@ def read_ids(cells: Cells) -> Ids:
     """The ids of a block of rows."""
     if "JobID" not in cells and "JobIDRaw" not in cells:
         is_step = _looks_like_step(cells)
-        cells.notes.add("warning", _NO_IDS, count=np.count_nonzero(~is_step))
+        cells.tally("warning", _NO_IDS, ~is_step)
         if "User" not in cells and "UID" not in cells:
             reason = "no User, so there is no history of a user's jobs, and nothing to join users on"
-            cells.notes.add("warning", reason, count=np.count_nonzero(~is_step))
+            cells.tally("warning", reason, ~is_step)
         numbers = pc.if_else(is_step, "", pa.array(cells.lines).cast(pa.string()))
         return Ids(numbers, pa.repeat("", len(cells)), is_step, np.ones(len(cells), bool))
     text = cells.strings("JobID" if "JobID" in cells else "JobIDRaw")
@@ -66,8 +66,8 @@ def _looks_like_step(cells: Cells) -> np.ndarray:
     has_evidence = any(name in cells for name in (*only_jobs, *_ONLY_STEPS))
     if len(cells) and not has_evidence and (is_named.any() or "JobName" not in cells):
         raise InputError(
-            f"{cells.notes.file}, line {cells.lines[0]}: with no whole JobID, no field here tells jobs from "
-            "steps. Export again with `sacct -P` and JobID, or with Partition or Timelimit."
+            f"{cells.reading.file}, line {cells.lines[0]}: with no whole JobID, no field here tells jobs "
+            "from steps. Export again with `sacct -P` and JobID, or with Partition or Timelimit."
         )
     return is_named | is_measured
 

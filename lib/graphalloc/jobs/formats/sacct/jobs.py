@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphalloc.jobs.columns import UNFINISHED_STATES
 from graphalloc.jobs.formats import values
@@ -19,6 +20,7 @@ _LABELS = {
     "exit_code": "ExitCode",
     "failed_node": "FailedNode",
 }
+_PER_CPU_FLAG = 2.0**31  # What old databases add to a ReqMem that is for each CPU.
 _USAGE = ("TRESUsageInTot", "TRESUsageInAve", "TRESUsageInMax")
 # Each size's own field, and where a list of resources has it.
 _SIZES = {
@@ -48,20 +50,20 @@ def peaks(cells: Cells) -> dict[str, np.ndarray]:
         if field in cells:
             found[column] = cells.parse(field, values.size_mib)
         elif listed in cells:
-            found[column] = cells.parse(listed, partial(values.resource, name=name, unit_bytes=1.0))
+            found[column] = cells.parse(listed, values.resource, name, 1.0)
     if "AvePages" in cells:
         found["ave_pages"] = cells.parse("AvePages", values.count)
     if any(field in cells for field in ("MaxRSS", "TRESUsageInMax", "TRESUsageInTot")):
-        used = partial(values.resource, name="mem", unit_bytes=1.0)
         rss = found.get("max_rss_mib", np.full(len(cells), np.nan))
-        total, tasks = cells.parse("TRESUsageInTot", used), cells.parse("NTasks", values.count)
+        total = cells.parse("TRESUsageInTot", values.resource, "mem", 1.0)
+        tasks = cells.parse("NTasks", values.count)
         tasks = np.where(tasks >= 1, tasks, np.nan)
         found["memory_mib"] = first_known(total, rss * tasks, rss)
         unsure = np.isnan(total) & np.isnan(tasks) & ~np.isnan(rss)
         reason = "rows have neither NTasks nor TRESUsageInTot, so the job's memory is its largest task's"
-        cells.notes.add("note", reason, count=np.count_nonzero(unsure))
+        cells.tally("note", reason, unsure)
     found |= _gpu_use(cells)
-    found["out_of_memory"] = _is_one_of(cells.text("State", values.state), ("OUT_OF_MEMORY",)).astype(float)
+    found["out_of_memory"] = is_one_of(cells.text("State", values.state), "OUT_OF_MEMORY").astype(float)
     if "MaxRSS" in cells:
         reason = "--units rounded small sizes to 0.00, which is read as missing; export with --noconvert"
         cells.note("warning", reason, cells.matches("MaxRSS", r"^0\.00[GTP]$"))
@@ -74,8 +76,8 @@ def _gpu_use(cells: Cells) -> dict[str, np.ndarray]:
     if field is None or not (gathered := cells.matches(field, "gres/gpu")).any():
         return {}
     rows = cells.where(gathered)
-    percent = rows.parse(field, partial(values.resource, name="gres/gpuutil"))
-    mib = rows.parse(field, partial(values.resource, name="gres/gpumem", unit_bytes=1.0))
+    percent = rows.parse(field, values.resource, "gres/gpuutil")
+    mib = rows.parse(field, values.resource, "gres/gpumem", 1.0)
     mib[rows.matches(field, r"gres/gpumem=0[KMG]?(,|$)")] = 0
     # The extern step runs none of the job, so its zeros do not show that the GPUs were idle.
     percent[rows.matches("JobID" if "JobID" in rows else "JobIDRaw", r"\.extern") & ~(percent > 0)] = np.nan
@@ -108,25 +110,24 @@ def _request(cells: Cells) -> Part:
     allocated = _count(cells, "cpu", "AllocCPUS", "NCPUS", "AllocTRES")
     cpus = _count(cells, "cpu", "ReqCPUS", "ReqTRES")
     nodes = _count(cells, "node", "ReqNodes", "ReqTRES", "NNodes", "AllocNodes", "AllocTRES")
-    stand_in = np.count_nonzero(np.isnan(cpus) & ~np.isnan(allocated))
-    cells.notes.add(
-        "note", "no ReqCPUS or ReqTRES, so the allocated CPUs stand for the request", count=stand_in
-    )
+    reason = "no ReqCPUS or ReqTRES, so the allocated CPUs stand for the request"
+    cells.tally("note", reason, np.isnan(cpus) & ~np.isnan(allocated))
     cpus = first_known(cpus, allocated)
 
     held_nodes = _count(cells, "node", "NNodes", "AllocNodes", "AllocTRES")
-    memory, held = (cells.parse(f, partial(values.resource, name="mem")) for f in ("ReqTRES", "AllocTRES"))
+    memory, held = (cells.parse(f, values.resource, "mem") for f in ("ReqTRES", "AllocTRES"))
     if "ReqMem" in cells and (np.isnan(memory).any() or "AllocTRES" not in cells):
         amount = cells.parse("ReqMem", values.requested_mib)
-        scope = cells.parse("ReqMem", values.request_scope)
-        is_per = [scope == values.PER_CPU, scope == values.PER_NODE]
+        flagged = (amount >= _PER_CPU_FLAG) & (amount < 2 * _PER_CPU_FLAG)
+        amount = np.where(amount == _PER_CPU_FLAG, np.nan, amount - flagged * _PER_CPU_FLAG)
+        is_per = [flagged | cells.matches("ReqMem", "c$"), cells.matches("ReqMem", "n$")]
         memory = first_known(memory, amount * np.select(is_per, [cpus, first_known(held_nodes, nodes)], 1))
         held = first_known(held, amount * np.select(is_per, [allocated, held_nodes], np.nan))
         reason = "ReqMem is per CPU or node, and their number is not given, so it is left missing"
         cells.note("warning", reason, np.isnan(memory) & ~np.isnan(amount))
     elif "ReqMem" not in cells and "ReqTRES" not in cells:
         memory, reason = held.copy(), "no ReqMem or ReqTRES, so the allocated memory stands for the request"
-        cells.notes.add("note", reason, count=np.count_nonzero(held > 0))
+        cells.tally("note", reason, held > 0)
     limit = cells.parse("TimelimitRaw", values.raw) * 60
     if np.isnan(limit).any():
         limit = first_known(limit, cells.parse("Timelimit", values.duration))
@@ -143,36 +144,32 @@ def _request(cells: Cells) -> Part:
 
 def _run(cells: Cells, state: pa.DictionaryArray) -> Part:
     start, end = cells.time("Start"), cells.time("End")
-    unfinished = _is_one_of(state, UNFINISHED_STATES)
-    elapsed = (
-        cells.parse("ElapsedRaw", values.seconds)
-        if "ElapsedRaw" in cells
-        else cells.parse("Elapsed", values.duration)
-    )
+    unfinished = is_one_of(state, *UNFINISHED_STATES)
+    if "ElapsedRaw" in cells:
+        elapsed = cells.parse("ElapsedRaw", values.raw, values.LONGEST_S)
+    else:
+        elapsed = cells.parse("Elapsed", values.duration)
     end[unfinished] = np.nan  # With --truncate, sacct prints the window's end here.
     runtime = first_known(elapsed, np.where(end >= start, end - start, np.nan))
     if "End" not in cells:
         end = np.where(unfinished, np.nan, start + runtime)
-    reserved = (
-        cells.parse("CPUTimeRAW", values.raw)
-        if "CPUTimeRAW" in cells
-        else cells.parse("CPUTime", values.cpu_time)
-    )
+    if "CPUTimeRAW" in cells:
+        reserved = cells.parse("CPUTimeRAW", values.raw)
+    else:
+        reserved = cells.parse("CPUTime", values.cpu_time)
     if "TotalCPU" in cells:
         used = cells.parse("TotalCPU", values.cpu_time)
     else:
         used = cells.parse("UserCPU", values.cpu_time) + cells.parse("SystemCPU", values.cpu_time)
     used[unfinished & (used == 0)] = np.nan  # Steps report their CPU time as they end.
 
-    no_nodes = (
-        cells.matches("NodeList", "^None assi")
-        | cells.matches("Start", "^None$")
-        | _is_one_of(state, ("PENDING",))
-    )
+    no_nodes = is_one_of(state, "PENDING") | cells.matches("NodeList", "^None assi")
+    if np.isnan(start).any():
+        no_nodes |= cells.matches("Start", "^None$")
     if "AllocTRES" in cells:
         no_nodes |= cells.matches("AllocTRES", "^$")
     elif "NodeList" not in cells:
-        no_nodes |= (start == end) & _is_one_of(state, ("CANCELLED",))
+        no_nodes |= (start == end) & is_one_of(state, "CANCELLED")
     run = {"start": start, "runtime_s": runtime, "cpu_reserved_s": reserved, "cpu_used_s": used}
     return {**run, "submit": cells.time("Submit"), "end": end, "never_ran": no_nodes & ~(runtime > 0)}
 
@@ -188,6 +185,6 @@ def _count(cells: Cells, resource: str, *fields: str) -> np.ndarray:
     return counts
 
 
-def _is_one_of(state: pa.DictionaryArray, words: tuple[str, ...]) -> np.ndarray:
-    chosen = pa.array([word in words for word in state.dictionary.to_pylist()], pa.bool_())
-    return values.flags(chosen.take(state.indices))
+def is_one_of(text: pa.DictionaryArray, *words: str) -> np.ndarray:
+    """Where a column of text holds one of the words."""
+    return values.flags(pc.is_in(text.dictionary, value_set=pa.array(words)).take(text.indices))

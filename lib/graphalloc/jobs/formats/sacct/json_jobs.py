@@ -4,47 +4,46 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from graphalloc.io.files import PathLike
-from graphalloc.jobs.fitness import Notes
 from graphalloc.jobs.formats.cells import Cells
-from graphalloc.jobs.formats.options import Options
+from graphalloc.jobs.formats.options import Reading
 from graphalloc.jobs.formats.sacct.json_stream import json_jobs
 from graphalloc.jobs.formats.sacct.steps import Folded, fold_unchecked
 
-_FIELDS = (
-    "JobID", "JobIDRaw", "JobName", "Cluster", "User", "Group", "Account", "Partition", "QOS", "State",
-    "ExitCode", "Submit", "Start", "End", "ElapsedRaw", "TimelimitRaw", "TotalCPU", "ReqCPUS", "ReqMem",
-    "ReqTRES", "AllocTRES", "NNodes", "NodeList", "NTasks", "MaxRSS", "AveRSS", "MaxVMSize", "AveVMSize",
-    "AvePages", "TRESUsageInTot", "Comment", "FailedNode",
-)  # fmt: skip
 _BATCH_ROWS = 20_000
-_NO_VALUE = 0xFFFFFFFE
+_NO_VALUE = (0xFFFFFFFE, 0xFFFFFFFF)
+_STEP_LABEL = re.compile("batch|extern|interactive|[0-9]+")
 _FLAGS_SHOWN = ("REQUEUED", "RESIZING", "REVOKED", "SPECIAL_EXIT")
 
 
-def read_sacct_json(path: PathLike, notes: Notes, options: Options) -> Iterator[Folded]:
+def read_sacct_json(reading: Reading) -> Iterator[Folded]:
     """The file's jobs. Findings count them from 1, in the place of lines."""
-    rows: list[list[bytes]] = []
+    rows: list[dict[str, Any]] = []
     lines: list[int] = []
-    for line, value in enumerate(json_jobs(path, notes), 1):
+    for line, value in enumerate(json_jobs(reading.file, reading), 1):
         try:
-            job_rows = _rows(value)
+            rows += _rows(value)
         except (TypeError, ValueError, KeyError, ArithmeticError):
-            notes.add("set aside", "not a job as `sacct --json` describes one", [line])
-            continue
-        rows += [[_text(row.get(field)) for field in _FIELDS] for row in job_rows]
-        lines += [line] * len(job_rows)
+            reading.add("set aside", "not a job as `sacct --json` describes one", [line])
+        lines += [line] * (len(rows) - len(lines))
         if len(rows) >= _BATCH_ROWS:
-            yield fold_unchecked(Cells.of_rows(_FIELDS, rows, lines, notes, options))
+            yield _folded(rows, lines, reading)
             rows, lines = [], []
-    yield fold_unchecked(Cells.of_rows(_FIELDS, rows, lines, notes, options))
+    if rows:
+        yield _folded(rows, lines, reading)
+
+
+def _folded(rows: list[dict[str, Any]], lines: list[int], reading: Reading) -> Folded:
+    columns = {
+        field: ["" if (value := row.get(field)) is None else str(value) for row in rows]
+        for field in set().union(*rows)
+    }
+    return fold_unchecked(Cells.of(columns, lines, reading))
 
 
 def _rows(job: dict) -> list[dict[str, Any]]:
     job_id, steps = _job_id(job), _get(job, "steps") or []
     cpu_us = _microseconds(job) or sum(map(_microseconds, steps))  # In 22.05 the total is zero.
     per_cpu, per_node = (_get(job, "required", f"memory_per_{unit}") for unit in ("cpu", "node"))
-    limit = _get(job, "time", "limit")
     row = {
         "JobID": job_id,
         "JobIDRaw": int(job["job_id"]),
@@ -61,7 +60,7 @@ def _rows(job: dict) -> list[dict[str, Any]]:
         "Start": _get(job, "time", "start"),
         "End": _get(job, "time", "end"),
         "ElapsedRaw": _get(job, "time", "elapsed"),
-        "TimelimitRaw": limit,
+        "TimelimitRaw": _get(job, "time", "limit"),
         "TotalCPU": f"0:{cpu_us // 1000 / 1000:.3f}",
         "ReqCPUS": _get(job, "required", "CPUs"),
         "ReqMem": f"{per_cpu}Mc" if per_cpu else f"{per_node}Mn" if per_node else None,
@@ -72,25 +71,17 @@ def _rows(job: dict) -> list[dict[str, Any]]:
         "FailedNode": _get(job, "failed_node"),
         "Comment": _get(job, "comment", "job"),
     }
-    return [
-        row,
-        *(_step(step, f"{job_id}.{_step_label(step) or number}") for number, step in enumerate(steps)),
-    ]
+    return [row, *(_step(step, job_id, number) for number, step in enumerate(steps))]
 
 
-def _step_label(step: dict) -> str | None:
+def _step(step: dict, job_id: str, number: int) -> dict[str, Any]:
     label = _get(step, "step", "id", "step_id")
     label = str(_get(step, "step", "id") if label is None else label).rpartition(".")[2]
-    return label if re.fullmatch("batch|extern|interactive|[0-9]+", label) else None
-
-
-def _step(step: dict, step_id: str) -> dict[str, Any]:
     # Despite the key, "requested" under a step is what it used, in bytes.
-    peak, mean, total = (
-        _amounts(_get(step, "tres", "requested", kind)) for kind in ("max", "average", "total")
-    )
+    used = _get(step, "tres", "requested")
+    peak, mean = _amounts(_get(used, "max")), _amounts(_get(used, "average"))
     return {
-        "JobID": step_id,
+        "JobID": f"{job_id}.{label if _STEP_LABEL.fullmatch(label) else number}",
         "JobName": _get(step, "step", "name"),
         "State": _state(step),
         "ExitCode": _exit_code(step),
@@ -100,7 +91,7 @@ def _step(step: dict, step_id: str) -> dict[str, Any]:
         "AveRSS": mean.get("mem"),
         "AveVMSize": mean.get("vmem"),
         "AvePages": mean.get("pages"),
-        "TRESUsageInTot": ",".join(f"{name}={count}" for name, count in total.items()),
+        "TRESUsageInTot": _tres_list(_get(used, "total")),
     }
 
 
@@ -110,7 +101,7 @@ def _get(value: Any, *keys: str) -> Any:
         value = value.get(key) if isinstance(value, dict) else None
     if isinstance(value, dict) and "number" in value:
         value = value["number"] if value.get("set", True) and not value.get("infinite") else None
-    return None if value in (_NO_VALUE, _NO_VALUE + 1) else value
+    return None if value in _NO_VALUE else value
 
 
 def _job_id(job: dict) -> str:
@@ -152,22 +143,17 @@ def _exit_code(job: dict) -> str | None:
 
 
 def _microseconds(record: dict) -> int:
-    seconds, fraction = (
-        int(_get(record, "time", "total", unit) or 0) for unit in ("seconds", "microseconds")
-    )
-    return seconds * 10**6 + fraction
+    total = _get(record, "time", "total")
+    return int(_get(total, "seconds") or 0) * 10**6 + int(_get(total, "microseconds") or 0)
 
 
 def _amounts(entries: list | None) -> dict[str, int]:
-    named = (
-        ("/".join(filter(None, (e["type"], _get(e, "name")))), int(e["count"] or 0)) for e in entries or ()
-    )
-    return {name: count for name, count in named if count >= 0}
+    return {
+        entry["type"] + (f"/{entry['name']}" if entry.get("name") else ""): count
+        for entry in entries or ()
+        if (count := int(entry["count"] or 0)) >= 0
+    }
 
 
 def _tres_list(entries: list | None) -> str:
     return ",".join(f"{name}={count}" for name, count in _amounts(entries).items())
-
-
-def _text(value: object) -> bytes:
-    return b"" if value is None else str(value).encode(errors="replace")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
+from itertools import count, takewhile
 
 import numpy as np
 
@@ -44,23 +44,23 @@ class Layout:
             return shape.fullmatch(value.strip(b" ")) is not None
         return b"\n" not in value and bool(name or not value.strip())
 
+    def sound_fields(self, line: bytes) -> int:
+        """How many of the line's fields fit before the first that does not."""
+        pieces = line.split(self.delimiter)[: len(self.names)]
+        return sum(takewhile(bool, map(self.fits, count(), pieces)))
+
     def begins_row(self, line: bytes) -> bool:
         """Whether the line reads as a row's start, up to a field that has to look like something."""
-        for position, value in enumerate(line.split(self.delimiter)[: len(self.names)]):
-            if not self.fits(position, value):
-                return False
-            if position >= max(self.anchor_position, 1):
-                return True
-        return False
+        return self.sound_fields(line) > max(self.anchor_position, 1)
 
     def reaches_free_text(self, line: bytes) -> bool:
         """Whether the line is sound up to its first free text, where alone a row can break."""
-        for position, value in enumerate(line.split(self.delimiter)[: len(self.names)]):
-            if self.names[position] in FREE_TEXT:
-                return True
-            if not self.fits(position, value):
-                return bool(self._elastic) and self._elastic[0] < position
-        return False
+        return bool(self._elastic) and self.sound_fields(line) > self._elastic[0]
+
+    def are_two_rows(self, first: bytes, second: bytes) -> bool:
+        """Whether no row can span these two lines."""
+        marks = min(first.count(self.delimiter), second.count(self.delimiter))
+        return marks >= len(self.names) - 1 - self.last_is_optional and self.begins_row(second)
 
     def readings(self, record: bytes) -> set[Row]:
         """The ways to give every field a value of its shape, as far as the used fields differ.
@@ -143,7 +143,7 @@ def rejoin(
     """
     record, stop, attempts = lines[start], start + 1, 0
     found = layout.readings(record)
-    if not layout.reaches_free_text(record):
+    if (found and not layout.ends_in_free_text) or not layout.reaches_free_text(record):
         return stop, found
     marks, is_row = record.count(layout.delimiter), bool(found)
     longest = first = stop, record
@@ -156,10 +156,7 @@ def rejoin(
             break
         if is_row and (not layout.ends_in_free_text or line.startswith(b"#") or layout.begins_row(line)):
             break
-        if not is_row and (
-            layout.readings(line)
-            or (layout.anchor_position == 0 and layout.begins_row(line) and _begins_well(line, layout))
-        ):
+        if not is_row and (layout.readings(line) or _begins_broken_row(line, layout)):
             break
         record, stop, marks = record + b"\n" + line, stop + 1, marks + line.count(layout.delimiter)
         if not line.strip():
@@ -174,7 +171,7 @@ def rejoin(
     return longest[0], found if longest == first else layout.readings(longest[1])
 
 
-def _begins_well(line: bytes, layout: Layout) -> bool:
-    """Whether each piece of a short line fits its field, as in the first line of another broken row."""
-    pieces = line.split(layout.delimiter)[: len(layout.names)]
-    return all(layout.fits(position, piece) for position, piece in enumerate(pieces))
+def _begins_broken_row(line: bytes, layout: Layout) -> bool:
+    """Whether a short line starts with an id, and each of its pieces fits its field."""
+    pieces = min(line.count(layout.delimiter) + 1, len(layout.names))
+    return layout.anchor_position == 0 and layout.sound_fields(line) == pieces > 1

@@ -1,16 +1,17 @@
 """Delimited sacct lines become cells. Clean rows are split by NumPy, and only the rest by Python."""
 
 import re
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphalloc.jobs.fitness import Notes
 from graphalloc.jobs.formats.cells import Cells
 from graphalloc.jobs.formats.lines import MAY_BE_CUT, cut_off
-from graphalloc.jobs.formats.options import Options
+from graphalloc.jobs.formats.options import Reading
 from graphalloc.jobs.formats.sacct.fields import FREE_TEXT, anchor_pattern
-from graphalloc.jobs.formats.sacct.grid import Grid, LazyColumn
+from graphalloc.jobs.formats.sacct.grid import Grid
 from graphalloc.jobs.formats.sacct.repair import MAX_LINES_A_ROW, UNSURE, Layout, Row, rejoin
 from graphalloc.jobs.formats.values import flags
 
@@ -18,25 +19,7 @@ _LINES_AFTER_A_FAILURE = 12
 _STEP_ID = re.compile(rb"\d\.(?:batch|extern|interactive)\b|^\d[\d_+]*\.\d+\b")
 
 
-def row_boundary(block: bytes, layout: Layout) -> int:
-    """The last place where the block can end without dividing a row that spans lines."""
-    stop, later_is_whole = block.rfind(b"\n"), False
-    for _ in range(4 * MAX_LINES_A_ROW):
-        if stop < 0:
-            return 0
-        start = block.rfind(b"\n", 0, stop) + 1
-        is_whole = (
-            block.count(layout.delimiter, start, stop) >= len(layout.names) - 1 - layout.last_is_optional
-        )
-        if is_whole and later_is_whole and layout.begins_row(block[stop + 1 : block.find(b"\n", stop + 1)]):
-            break
-        stop, later_is_whole = start - 1, is_whole
-    return stop + 1
-
-
-def split_rows(
-    block: bytes, first_line: int, layout: Layout, notes: Notes, options: Options
-) -> tuple[Cells, list[int]]:
+def split_rows(block: bytes, first_line: int, layout: Layout, reading: Reading) -> tuple[Cells, list[int]]:
     """The block's rows, and the lines of rows set aside that may have been jobs."""
     grid = Grid(block, layout.delimiter)
     whole = grid.fields == len(layout.names)
@@ -44,7 +27,9 @@ def split_rows(
         short = grid.fields == len(layout.names) - 1
         whole |= short
         if layout.names[-1]:
-            notes.add("note", f"rows end before {layout.names[-1]}, which is left missing", count=short.sum())
+            reading.add(
+                "note", f"rows end before {layout.names[-1]}, which is left missing", count=short.sum()
+            )
     anchors = grid.column(layout.anchor_position, np.flatnonzero(whole))
     pattern = anchor_pattern(layout.names[layout.anchor_position])
     whole[whole] = flags(pc.match_substring_regex(anchors, f"^ *(?:{pattern}) *$"))
@@ -52,23 +37,27 @@ def split_rows(
         # Text after the closing delimiter means that the row holds one too many.
         after = grid.column(len(layout.names) - 1, np.flatnonzero(whole))
         whole[whole] = flags(pc.match_substring_regex(after, "^ *$"))
-    mended: dict[int, Row] = {}
-    lost: list[int] = []
-    if not whole.all():
-        mended, lost = _mend(grid, first_line, whole, layout, notes)
+    mended, lost = _mend(grid, first_line, whole, layout, reading)
     if layout.names[-1] and not grid.is_closed:
-        notes.add("warning", MAY_BE_CUT, [first_line + len(whole) - 1])
-    whole[list(mended)] = True
-    rows = np.flatnonzero(whole)
-    columns = {
-        name: LazyColumn(grid, position, rows, {line: row[index] for line, row in mended.items()})
-        for index, (name, position) in enumerate(layout.used.items())
-    }
-    return Cells(columns, first_line + rows, notes, options), lost
+        reading.add("warning", MAY_BE_CUT, [first_line + len(whole) - 1])
+    is_mended = np.zeros(len(whole), bool)
+    is_mended[list(mended)] = True
+
+    def column(index: int, position: int, lines: np.ndarray) -> pa.Array:
+        values, mask = grid.column(position, lines), is_mended.take(lines)
+        at = np.flatnonzero(mask)
+        right = pa.array([mended[line][index] for line in lines[at].tolist()], pa.binary())
+        return (
+            values if right.equals(values.take(at)) else pc.replace_with_mask(values, pa.array(mask), right)
+        )
+
+    columns = {name: partial(column, index, at) for index, (name, at) in enumerate(layout.used.items())}
+    rows = np.flatnonzero(whole | is_mended)
+    return Cells(columns, rows, first_line + rows, reading), lost
 
 
 def _mend(
-    lines: Grid, first_line: int, whole: np.ndarray, layout: Layout, notes: Notes
+    lines: Grid, first_line: int, whole: np.ndarray, layout: Layout, reading: Reading
 ) -> tuple[dict[int, Row], list[int]]:
     """Rebuild the rows around lines that are not whole, and clear `whole` where lines were used."""
     mended: dict[int, Row] = {}
@@ -78,15 +67,11 @@ def _mend(
         if start < done or not line.replace(layout.delimiter, b"").strip():
             continue
         if line.startswith(b"#") and (layout.names[0] not in FREE_TEXT or layout.delimiter not in line):
-            notes.add("note", "comment lines were skipped", [first_line + start])
+            reading.add("note", "comment lines were skipped", [first_line + start])
             continue
-        if (
-            start == len(lines) - 1
-            and not lines.is_closed
-            and layout.fits(0, line)
-            and layout.anchor_position == 0
-        ):
-            raise cut_off(notes.file, first_line + start)  # Only an id, not the rest of a name.
+        is_unclosed = start == len(lines) - 1 and not lines.is_closed
+        if is_unclosed and layout.anchor_position == 0 and layout.fits(0, line):
+            raise cut_off(reading.file, first_line + start)  # Only an id, not the rest of a name.
         # Lines that one search has passed in vain are not searched at length again for each of them.
         limit = start + (MAX_LINES_A_ROW if start >= searched else _LINES_AFTER_A_FAILURE)
         stop, readings = rejoin(lines, start, limit, whole, layout)
@@ -99,13 +84,13 @@ def _mend(
         whole[start:stop], done = False, stop
         if len(readings) == 1:
             if UNSURE in (row := readings.pop()):
-                notes.add("note", "a comment that reads two ways is left missing", [first_line + start])
+                reading.add("note", "a comment that reads two ways is left missing", [first_line + start])
             mended[start] = tuple(b"" if value == UNSURE else value for value in row)
-            notes.add("repaired", "a delimiter or line break inside free text", [first_line + start])
+            reading.add("repaired", "a delimiter or line break inside free text", [first_line + start])
             continue
         if stop == len(lines) and not lines.is_closed and layout.begins_row(line) and not readings:
-            raise cut_off(notes.file, first_line + start)
-        notes.add("set aside", _fault(line, bool(readings), layout), [first_line + start])
+            raise cut_off(reading.file, first_line + start)
+        reading.add("set aside", _fault(line, bool(readings), layout), [first_line + start])
         if not _STEP_ID.search(line):
             lost.append(first_line + start)
     return mended, lost
@@ -125,6 +110,5 @@ def _fault(line: bytes, ambiguous: bool, layout: Layout) -> str:
     found = line.count(layout.delimiter) + 1
     if found == len(layout.names):
         return f"no {layout.names[layout.anchor_position]} where the header has it".replace("JobID", "job id")
-    return (
-        f"{'more' if found > len(layout.names) else 'fewer'} fields than the header, and no way to mend them"
-    )
+    comparison = "more" if found > len(layout.names) else "fewer"
+    return f"{comparison} fields than the header, and no way to mend them"
