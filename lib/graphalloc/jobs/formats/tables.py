@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +26,7 @@ def csv_cells(header: Header, wanted: Mapping[str, int], reading: Reading) -> It
         nonlocal is_closed
         for first_line, block in blocks(reading.file):
             is_closed = block.endswith(b"\n")
-            yield from map(text_of, io.BytesIO(block).readlines()[max(header.line - first_line, 0) :])
+            yield from map(text_of, islice(io.BytesIO(block), max(header.line - first_line, 0), None))
 
     def cells(rows: list[list[str]], lines: list[int]) -> Cells:
         return Cells.of({name: [row[at] for row in rows] for name, at in wanted.items()}, lines, reading)

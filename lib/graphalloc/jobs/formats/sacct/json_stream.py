@@ -11,11 +11,13 @@ import ijson
 from graphalloc.errors import InputError
 from graphalloc.io.files import MAX_JSON_DEPTH, PathLike, nested_deeper_than
 from graphalloc.jobs.fitness import Notes
-from graphalloc.jobs.formats.lines import chunks
+from graphalloc.jobs.formats.lines import chunks, count_lines
 from graphalloc.jobs.formats.sacct.messages import INCOMPLETE, without_messages
 
 _START = re.compile(rb'(?m)^\s*(\{\s*["}]|\[\s*[\[{\]])')
 _COMMENT = re.compile(rb"\n#.*")
+_ASIDE = re.compile(rb"\n[#s]")  # No line of JSON starts as a comment or a message of Slurm's does.
+_PIECE_BYTES = 2**14  # ijson builds all the jobs of a piece at once, and is fastest with few.
 _REMEDY = "Give the output of `sacct --json`."
 
 
@@ -53,12 +55,14 @@ def _text(path: PathLike, notes: Notes) -> Iterator[bytes]:
     for number, chunk in enumerate(codecs.iterdecode(chunks(path), "utf-8", "replace")):
         if nested_deeper_than(chunk, MAX_JSON_DEPTH):
             raise InputError(f"{path}: JSON nested deeper than the limit of {MAX_JSON_DEPTH}. {_REMEDY}")
-        text = _COMMENT.sub(b"\n", without_messages(chunk.encode(), line, notes))
+        text = chunk.encode()
+        if _ASIDE.search(b"\n" + text):
+            text = _COMMENT.sub(b"\n", without_messages(text, line, notes))
         if number == 0 and (found := _START.search(text)):
             text = b"\n" * text.count(b"\n", 0, found.start()) + text[found.start() :]
         if re.search(rb'"errors"\s*:\s*\[\s*[^\s\]]', text):
             notes.add("warning", INCOMPLETE, count=1)
-        line, has_list = line + text.count(b"\n"), has_list or bool(re.search(rb'"jobs"\s*:\s*\[', text))
-        yield text or b" "
+        line, has_list = line + count_lines(text), has_list or bool(re.search(rb'"jobs"\s*:\s*\[', text))
+        yield from (text[at : at + _PIECE_BYTES] for at in range(0, len(text), _PIECE_BYTES))
     if not has_list:
         raise InputError(f'{path}: this JSON has no "jobs" list. {_REMEDY}')

@@ -44,18 +44,19 @@ class Layout:
             return shape.fullmatch(value.strip(b" ")) is not None
         return b"\n" not in value and bool(name or not value.strip())
 
-    def sound_fields(self, line: bytes) -> int:
-        """How many of the line's fields fit before the first that does not."""
-        pieces = line.split(self.delimiter)[: len(self.names)]
+    def sound_fields(self, line: bytes, most: int) -> int:
+        """How many of the line's first `most` fields fit before one that does not."""
+        pieces = line.split(self.delimiter)[: min(most, len(self.names))]
         return sum(takewhile(bool, map(self.fits, count(), pieces)))
 
     def begins_row(self, line: bytes) -> bool:
         """Whether the line reads as a row's start, up to a field that has to look like something."""
-        return self.sound_fields(line) > max(self.anchor_position, 1)
+        needed = max(self.anchor_position, 1) + 1
+        return self.sound_fields(line, needed) == needed
 
     def reaches_free_text(self, line: bytes) -> bool:
         """Whether the line is sound up to its first free text, where alone a row can break."""
-        return bool(self._elastic) and self.sound_fields(line) > self._elastic[0]
+        return bool(self._elastic) and self.sound_fields(line, self._elastic[0] + 1) > self._elastic[0]
 
     def are_two_rows(self, first: bytes, second: bytes) -> bool:
         """Whether no row can span these two lines."""
@@ -174,4 +175,4 @@ def rejoin(
 def _begins_broken_row(line: bytes, layout: Layout) -> bool:
     """Whether a short line starts with an id, and each of its pieces fits its field."""
     pieces = min(line.count(layout.delimiter) + 1, len(layout.names))
-    return layout.anchor_position == 0 and layout.sound_fields(line) == pieces > 1
+    return layout.anchor_position == 0 and layout.sound_fields(line, pieces) == pieces > 1

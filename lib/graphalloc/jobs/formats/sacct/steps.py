@@ -180,7 +180,7 @@ def _settle(jobs: Part, reading: Reading) -> None:
     # A job cancelled in the second that it started shows no time, but it has steps or used some CPU.
     never_ran = jobs.pop("never_ran") & ~has_steps & ~(jobs["cpu_used_s"] > 0)
     reading.add("note", "jobs never ran, so their start and usage are missing", count=never_ran.sum())
-    if not has_steps.any() and "memory_mib" not in jobs:
+    if not has_steps.any() and np.isnan(jobs.get("memory_mib", np.nan)).all():
         reason = "no step rows, as from `sacct -X`, so memory and CPU use are missing; export with steps"
         reading.add("warning", reason, count=np.count_nonzero(~never_ran))
     jobs["cpu_used_s"][~has_steps & (jobs["cpu_used_s"] == 0)] = np.nan
