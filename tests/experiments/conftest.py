@@ -38,20 +38,22 @@ class Project:
         self.probe.write_text(PROBE)
         (root / "notebooks").mkdir()
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("GRAPHALLOC_")}
-        self.environment = inherited | {"PYTHONPATH": str(root / "lib")}
+        self.environment = inherited | {"PYTHONPATH": str(root / "lib"), "TRACE": str(self.trace)}
 
     def notebook(self, name, parameters, *code):
         start = (
             "import os\nimport pandas as pd\nfrom graphalloc import experiments as ex\n"
             "from graphalloc.probe import square\n"
-            f"report = ex.Report({name!r})\ntrace = os.path.abspath('../trace')"
+            f"report = ex.Report({name!r})\ntrace = os.environ['TRACE']"
         )
         cells = [
             nbformat.v4.new_markdown_cell(f"# Title of {name}\n\nThe question?"),
             nbformat.v4.new_code_cell(parameters, metadata={"tags": ["parameters"]}),
             *map(nbformat.v4.new_code_cell, (start, *code)),
         ]
-        nbformat.write(nbformat.v4.new_notebook(cells=cells), self.root / "notebooks" / f"{name}.ipynb")
+        path = self.root / "notebooks" / f"{name}.ipynb"
+        path.parent.mkdir(exist_ok=True)
+        nbformat.write(nbformat.v4.new_notebook(cells=cells), path)
 
     def start(self, *arguments):
         command = [

@@ -29,6 +29,18 @@ def test_only_what_depends_on_a_change_runs_again(project):
     assert len(project.calls()) == 6
 
 
+def test_a_result_is_not_stored_if_the_package_was_edited_while_it_was_computed(project):
+    gate = project.root / "gate"
+    gate.touch()
+    project.notebook("a", "", f"ex.stage(square, x=3, trace=trace, gate={str(gate)!r})")
+    with project.start() as runner:
+        project.wait_for_calls(1)
+        project.probe.write_text(project.probe.read_text().replace("x * x", "x**2"))
+        gate.unlink()
+        runner.communicate(timeout=600)
+    assert runner.returncode == 0 and not list(project.out.rglob("*.stage"))
+
+
 def test_a_failure_names_its_cell_and_the_other_notebooks_still_run(project):
     project.notebook("1_bad", "", "report.table('half', pd.DataFrame({'a': [1]}))", "1 / 0")
     project.notebook("2_good", "", "report.findings('Fine')")

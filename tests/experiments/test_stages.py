@@ -1,7 +1,9 @@
 import importlib
+import os
 import sys
 import threading
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -30,6 +32,21 @@ def test_values_come_back_as_they_went():
     assert back[2].dtype == np.int32 and back[2].tolist() == [[0, 3], [1, 4], [2, 5]]
 
 
+def test_rarer_values_come_back_too():
+    plain = [2**70, float("inf"), "\udc80", Path("a"), pd.Timestamp(0, tz="UTC"), ("dict",), {}, Cluster]
+    series = pd.Series([1, 2], name=("a", 1))
+    back = values.decode(values.encode([plain, series]))
+    assert back[0] == plain
+    pd.testing.assert_series_equal(back[1], series)
+
+
+def test_a_cut_value_is_never_taken_for_a_whole_one():
+    content = values.encode([1, 2])
+    for length in range(len(content)):
+        with pytest.raises(values.DamagedValue):
+            values.decode(content[:length])
+
+
 def test_digests_tell_like_values_apart():
     frames = [pd.DataFrame({"a": [1]}), pd.DataFrame({"b": [1]}), pd.DataFrame({"a": [2]})]
     different = [
@@ -52,6 +69,19 @@ def test_a_path_is_keyed_by_its_content(tmp_path):
     for text in ("one", "two"):
         (tmp_path / "a").write_text(text)
         assert ex.stage(read_text, path=tmp_path / "a") == text
+
+
+def test_a_path_is_keyed_by_its_name_too(tmp_path):
+    for name in ("a.csv", "b.json"):
+        (tmp_path / name).write_text("same")
+        assert ex.stage(lambda path: path.name, path=tmp_path / name) == name
+
+
+def test_calls_that_reuse_one_mapping_each_get_their_own_result(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
+    arguments = {}
+    calls = (arguments.update(x=x) or arguments for x in (1, 2))
+    assert ex.sweep(lambda x: 10 * x, calls) == [10, 20]
 
 
 def test_a_damaged_entry_is_computed_again(tmp_path, cache):

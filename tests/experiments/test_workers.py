@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import ExitStack, contextmanager
 
+import pandas as pd
 import pytest
 
 from graphalloc import InputError
@@ -79,6 +80,41 @@ def test_remote_workers_give_the_local_tables_though_one_is_killed(project, sche
     assert [x for x, _, _ in project.calls()[4:]].count(lost) == 2
     local, remote = ((project.root / out / "a" / "swept.csv").read_text() for out in ("local", "remote"))
     assert remote == local and local.splitlines()[4].startswith("9,0.")
+
+
+def test_the_studies_run_side_by_side_on_shared_workers_each_with_its_own_modules(project):
+    meet = """
+import time
+open("here", "w").close()
+while not os.path.exists("../{}/here"):
+    time.sleep(0.05)
+"""
+    sweep = """
+def work(x):
+    import mine
+    return mine.gain * x, os.getpid()
+
+rows = ex.sweep(work, [{"x": x} for x in range(1, 9)])
+report.table("rows", pd.DataFrame(rows, columns=["y", "worker"]))
+"""
+    for study, other, gain in ("stream", "jobs", 2), ("jobs", "stream", 30):
+        project.notebook(f"{study}/a", "", meet.format(other), sweep)
+        (project.root / "notebooks" / study / "mine.py").write_text(f"gain = {gain}")
+    project.reproduce("--workers", 2)
+    stream, jobs = (pd.read_csv(project.out / study / "a/rows.csv") for study in ("stream", "jobs"))
+    assert (stream["y"].sum(), jobs["y"].sum()) == (2 * 36, 30 * 36)
+    assert len({*stream["worker"], *jobs["worker"]}) <= 2
+
+
+def test_workers_that_hold_older_code_are_passed_over(project):
+    sweep = (
+        "report.table('ys', pd.DataFrame({'y': ex.sweep(square, [dict(x=x, trace=trace) for x in (2, 3)])}))"
+    )
+    edit = f"open({str(project.probe)!r}, 'w').write({project.probe.read_text().replace('x * x', '-x')!r})"
+    project.notebook("1_before", "", sweep, edit)
+    project.notebook("2_after", "", sweep)
+    project.reproduce("--workers", 2)
+    assert pd.read_csv(project.out / "2_after/ys.csv")["y"].tolist() == [-2, -3]
 
 
 def test_an_address_with_no_scheduler_is_refused(monkeypatch):

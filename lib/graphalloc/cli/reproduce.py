@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--sweep",
         nargs="+",
+        default=[],
         metavar=("KEY", "VALUE"),
         help="run once for each value of a parameter, each into a folder KEY=VALUE of its own",
     )
@@ -37,26 +38,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from graphalloc.experiments.runner import reproduce, reproduce_each
+    from graphalloc.experiments.runner import reproduce
 
-    options = {
-        "only": [name for names in args.only for name in names.replace(",", " ").split()],
-        "overrides": dict(args.parameter),
-        "out": args.out,
-        "workers": args.workers,
-        "scheduler": args.scheduler,
-    }
-    if not args.sweep:
-        outcomes = [reproduce(args.profile, **options)]
-    elif len(args.sweep) > 1:
-        outcomes = reproduce_each(args.sweep[0], args.sweep[1:], args.profile, **options)
-    else:
+    if len(args.sweep) == 1:
         raise InputError("--sweep takes a parameter and its values, as in --sweep seed 0 1 2.")
-    failures = [failure for outcome in outcomes for failure in outcome.failures]
+    only = [name for names in args.only for name in names.replace(",", " ").split()]
+    reports, failures = reproduce(
+        args.profile, only, dict(args.parameter), args.sweep, args.out, args.workers, args.scheduler
+    )
     for failure in failures:
         print(f"error: {failure}", file=sys.stderr)
-    for outcome in outcomes:
-        print(f"Report: {outcome.index}")
+    for report in reports:
+        print(f"Report: {report}")
     if not failures:
         return 0
     return 2 if all(failure.bad_input for failure in failures) else 1

@@ -11,6 +11,9 @@ NOTEBOOKS = CHECKOUT / "notebooks" if CHECKOUT else PACKAGE / "notebooks"
 
 PUBLISHED = CHECKOUT / "results" / "full" if CHECKOUT else PACKAGE / "published"
 
+# For kernels and workers, whose libraries would write to the runner's terminal.
+QUIET = {"TQDM_DISABLE": "1", "DGLBACKEND": "pytorch", "PYDEVD_DISABLE_FILE_VALIDATION": "1"}
+
 _VARIABLE = "GRAPHALLOC_RUN"
 
 
@@ -52,6 +55,8 @@ class Run:
     profile: str = "quick"
     staging: Path | None = None
     """The folder that the runner will publish if the notebook succeeds; None in JupyterLab."""
+    local_workers: str | None = None
+    """The address of the runner's own workers, which all its notebooks share."""
 
     def environment(self) -> dict[str, str]:
         return {_VARIABLE: json.dumps(asdict(self), default=str), "GRAPHALLOC_DATA": str(data_folder())}

@@ -20,10 +20,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from graphalloc.experiments.checksums import checksum
 from graphalloc.experiments.fingerprint import Reference
 
 _CLASS_BOOKKEEPING = ("_abc_", "__")
+
+
+def checksum(path: Path) -> str | None:
+    """The SHA-256 of a file, or of a folder's names and files; None where there is neither."""
+    if path.is_file():
+        with open(path, "rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+    if not path.is_dir():
+        return None
+    listing = "".join(f"{checksum(entry)}  {entry.name}\n" for entry in sorted(path.glob("[!.]*")))
+    return hashlib.sha256(listing.encode(errors="surrogateescape")).hexdigest()
 
 
 def is_users(module: ModuleType | None) -> bool:
@@ -79,13 +89,10 @@ class Digest:
         if isinstance(value, bytes | bytearray):
             yield hashlib.sha256(value).hexdigest()
         elif isinstance(value, Path):
-            yield checksum(value)
+            yield from (value.name, checksum(value))
         elif isinstance(value, np.ndarray):
-            yield from (
-                value.dtype.str,
-                value.shape,
-                value.tolist() if value.dtype == object else value.tobytes(),
-            )
+            yield from (value.dtype.descr, value.shape)
+            yield value.tolist() if value.dtype == object else value.tobytes()
         elif isinstance(value, pd.Series):
             yield from (value.name, value.to_frame("values"))
         elif isinstance(value, pd.DataFrame):

@@ -1,18 +1,16 @@
 """`make data`: fetch the public data sets from their pinned sources, and check them."""
 
 import hashlib
+import io
 import lzma
 import posixpath
-import shutil
 import tarfile
-import tempfile
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import pooch
+import requests
 from tqdm import tqdm
 
 from graphalloc.errors import InputError
@@ -59,80 +57,50 @@ def fetch(source: Source, data: Path, *, mirror: str | None = None) -> int:
 
 
 def _fetch_files(source: Source, folder: Path, host: str) -> int:
-    wanted = [
-        (place, name, sha256) for place, files in source.files.items() for name, sha256 in files.items()
-    ]
+    wanted = [(place, *file) for place, files in source.files.items() for file in files.items()]
     fetched = 0
     for place, name, sha256 in tqdm(wanted, desc=source.name, leave=False, disable=None):
         compressed = source.compress is not None and name.endswith(source.compress)
         target = folder / (f"{name}.xz" if compressed else name)
-        if _stored_digest(target, compressed) == sha256:
-            continue
-        url = posixpath.join(host, source.repository, source.commit, place, name)
-        with _downloaded(url, sha256) as download, atomic_path(target) as temporary:
-            if compressed:
-                temporary.write_bytes(lzma.compress(download.read_bytes(), preset=1))
-            else:
-                shutil.copyfile(download, temporary)
+        with suppress(OSError, lzma.LZMAError):
+            stored = target.read_bytes()
+            if hashlib.sha256(lzma.decompress(stored) if compressed else stored).hexdigest() == sha256:
+                continue
+        content = _download(url := posixpath.join(host, source.repository, source.commit, place, name))
+        if hashlib.sha256(content).hexdigest() != sha256:
+            raise InputError(f"{url}: the content does not match its pinned checksum. It was not kept.")
+        with atomic_path(target) as temporary:
+            temporary.write_bytes(lzma.compress(content, preset=1) if compressed else content)
         fetched += 1
     return fetched
 
 
-def _stored_digest(path: Path, compressed: bool) -> str | None:
-    try:
-        content = path.read_bytes()
-        return hashlib.sha256(lzma.decompress(content) if compressed else content).hexdigest()
-    except (OSError, lzma.LZMAError):
-        return None
-
-
 def _fetch_graphs(source: Source, target: Path, host: str) -> int:
-    if _stored_graph_count(target) == source.graph_count:
-        return 0
-    url = posixpath.join(host, source.repository, "tar.gz", source.commit)
-    with _downloaded(url, None) as download, atomic_path(target) as temporary:
+    """Copy the graphs out of a commit's archive, whose paths all start with one extra folder."""
+    with suppress(OSError, tarfile.TarError, EOFError, lzma.LZMAError), tarfile.open(target) as stored:
+        if sum(member.isfile() for member in stored) == source.graph_count:
+            return 0
+    content = io.BytesIO(_download(url := posixpath.join(host, source.repository, "tar.gz", source.commit)))
+    with atomic_path(target) as temporary, tarfile.open(temporary, "w:xz") as graphs:
         try:
-            count = _repack(download, temporary, str(source.graph_folder))
+            with tarfile.open(fileobj=content) as archive:
+                for member in filter(tarfile.TarInfo.isfile, archive):
+                    parts = member.name.split("/")[1:]
+                    if parts[:-1] == [source.graph_folder] and parts[-1].endswith(".json"):
+                        entry = tarfile.TarInfo("/".join(parts))
+                        entry.size = member.size
+                        graphs.addfile(entry, archive.extractfile(member))
         except (tarfile.TarError, EOFError) as error:
             raise InputError(f"{url}: not a whole archive ({error}). Run the command again.") from None
-        if count != source.graph_count:
+        if (count := len(graphs.getmembers())) != source.graph_count:
             raise InputError(f"{url}: holds {count} graphs, not {source.graph_count}. Nothing was kept.")
     return 1
 
 
-def _stored_graph_count(path: Path) -> int:
+def _download(url: str) -> bytes:
     try:
-        with tarfile.open(path) as archive:
-            return sum(member.isfile() for member in archive)
-    except (OSError, tarfile.TarError, EOFError, lzma.LZMAError):
-        return 0
-
-
-def _repack(download: Path, target: Path, folder: str) -> int:
-    """Copy the graphs out of a commit's archive, whose paths all start with one extra folder."""
-    count = 0
-    with tarfile.open(download) as archive, tarfile.open(target, "w:xz") as graphs:
-        for member in archive:
-            parts = member.name.split("/")[1:]
-            if member.isfile() and parts[:-1] == [folder] and parts[-1].endswith(".json"):
-                entry = tarfile.TarInfo("/".join(parts))
-                entry.size = member.size
-                graphs.addfile(entry, archive.extractfile(member))
-                count += 1
-    return count
-
-
-@contextmanager
-def _downloaded(url: str, sha256: str | None) -> Iterator[Path]:
-    pooch.get_logger().setLevel("WARNING")
-    downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_S)
-    with tempfile.TemporaryDirectory() as scratch:
-        try:
-            path = pooch.retrieve(url, sha256, fname="download", path=scratch, downloader=downloader)
-        except OSError as error:
-            raise InputError(f"{url}: the download failed ({error}). Run the command again.") from None
-        except ValueError:
-            raise InputError(
-                f"{url}: the content does not match its pinned checksum. It was not kept."
-            ) from None
-        yield Path(path)
+        response = requests.get(url, timeout=_TIMEOUT_S)
+        response.raise_for_status()
+    except requests.RequestException as error:
+        raise InputError(f"{url}: the download failed ({error}). Run the command again.") from None
+    return response.content

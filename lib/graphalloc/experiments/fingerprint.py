@@ -5,10 +5,10 @@ Hashing whole files would throw away hours of training for a reworded comment or
 
 import ast
 import hashlib
-from collections import defaultdict
+import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from pathlib import Path
 
 # A module, and the chain of attributes taken from it: ("graphalloc", ("stream", "place")).
@@ -17,17 +17,25 @@ Reference = tuple[str, tuple[str, ...]]
 _ON_IMPORT = "<on import>"
 
 
-@dataclass(frozen=True)
-class _Definition:
-    text: str
-    references: frozenset[Reference]
-    path_parts: frozenset[str]
+def saved_code(package: Path) -> "CodeIndex":
+    """The index of a package as it is on disk now. It is read again only after a file has changed."""
+    stamps = []
+    for file in _files(package):
+        with suppress(FileNotFoundError):  # an editor's passing copy
+            status = os.stat(file)
+            stamps.append((file, status.st_size, status.st_ctime_ns))
+    return _index(package, frozenset(stamps))
 
 
-@dataclass(frozen=True)
-class _Module:
-    definitions: dict[str, list[ast.stmt]]
-    imports: dict[str, Reference]
+@lru_cache(1)
+def _index(package: Path, _stamps: object) -> "CodeIndex":
+    return CodeIndex(package)
+
+
+def _files(package: Path) -> Iterator[str]:
+    for folder, subfolders, names in os.walk(package):
+        subfolders[:] = set(subfolders) - {"__pycache__", "notebooks"}
+        yield from (f"{folder}/{name}" for name in names if not name.startswith("."))
 
 
 class CodeIndex:
@@ -38,26 +46,28 @@ class CodeIndex:
         self._package, self._with_display = package, with_display
         self._sources: dict[str, str] = {}
         self._data: list[Path] = []
-        for path in sorted(package.rglob("*")):
-            parts = path.relative_to(package.parent).with_suffix("").parts
-            if "__pycache__" in parts or parts[1] == "notebooks" or path.name.startswith("."):
-                continue
+        self._digests: dict[frozenset[Reference], str] = {}
+        for path in map(Path, _files(package)):
             if path.suffix == ".py":
-                module = ".".join(parts).removesuffix(".__init__")
+                module = ".".join(path.relative_to(package.parent).with_suffix("").parts)
+                module = module.removesuffix(".__init__")
                 self._sources[module] = path.read_text(encoding="utf-8") + _lazy_imports(path, module)
-            elif path.is_file():
+            else:
                 self._data.append(path)
 
     def digest(self, roots: Iterable[Reference]) -> str:
         """Changes when, and only when, code or package data that `roots` reach has changed."""
-        reached: set[str] = set()
-        pending, seen = list(roots), set()
-        while pending:
-            reference = pending.pop()
-            if reference not in seen and reference[0] in self._sources:
-                seen.add(reference)
-                pending += self._follow(reference, reached)
-        return hashlib.sha256("\0".join(sorted(reached)).encode()).hexdigest()
+        roots = frozenset(roots)
+        if roots not in self._digests:
+            reached: set[str] = set()
+            pending, seen = list(roots), set()
+            while pending:
+                reference = pending.pop()
+                if reference not in seen and reference[0] in self._sources:
+                    seen.add(reference)
+                    pending += self._follow(reference, reached)
+            self._digests[roots] = hashlib.sha256("\0".join(sorted(reached)).encode()).hexdigest()
+        return self._digests[roots]
 
     def script_digest(self, source: str) -> str:
         """The digest of all that a script uses from the package."""
@@ -69,33 +79,31 @@ class CodeIndex:
 
     def _follow(self, reference: Reference, reached: set[str]) -> Iterator[Reference]:
         module, chain = reference
-        source = self._sources[module]
-        parsed = _parse(source, self._with_display)
+        definitions, imports = _parse(self._sources[module], self._with_display)
         if not chain:
-            yield from ((module, (name,)) for name in {*parsed.definitions, *parsed.imports})
+            yield from ((module, (name,)) for name in {*definitions, *imports})
             return
         name, rest = chain[0], chain[1:]
-        if name in parsed.definitions:
-            definition = _definition(module, source, name, self._with_display)
-            reached.add(definition.text)
-            reached.update(self._data_digests(module, definition.path_parts))
-            yield from definition.references
-            yield module, (_ON_IMPORT,)
-        elif name in parsed.imports and parsed.imports[name] != (module, (name,)):
-            origin, prefix = parsed.imports[name]
+        if name in definitions:
+            text, path_parts, references = _survey(definitions[name], module)
+            reached.update([text, *self._data_digests(module, path_parts)])
+            for origin, used in [*references, (module, (_ON_IMPORT,))]:
+                if origin != module or (used and (used[0] in definitions or used[0] in imports)):
+                    yield origin, used
+        elif name in imports and imports[name] != (module, (name,)):
+            origin, prefix = imports[name]
+            reached.add(f"{module}.{name} is {origin} {prefix}")
             yield origin, prefix + rest
         else:
             yield f"{module}.{name}", rest
 
-    def _data_digests(self, module: str, path_parts: frozenset[str]) -> Iterator[str]:
-        if not path_parts:
-            return
+    def _data_digests(self, module: str, path_parts: set[str]) -> Iterator[str]:
         study = self._package.joinpath(*module.split(".")[1:2])
-        for path in self._data:
-            in_data_folder = not (path.parent / "__init__.py").exists()
-            named = path.name in path_parts or (in_data_folder and path.parent.name in path_parts)
+        for path in self._data if path_parts else ():
+            in_named_folder = path.parent.name in path_parts and not (path.parent / "__init__.py").exists()
+            named = in_named_folder or path.name in path_parts
             if named and (path.is_relative_to(study) or not study.is_dir()):
-                yield hashlib.sha256(path.read_bytes()).hexdigest()
+                yield f"{path.name} {hashlib.sha256(path.read_bytes()).hexdigest()}"
 
 
 def _lazy_imports(path: Path, package: str) -> str:
@@ -106,34 +114,28 @@ def _lazy_imports(path: Path, package: str) -> str:
 
 
 @cache
-def _parse(source: str, with_display: bool) -> _Module:
+def _parse(source: str, with_display: bool) -> tuple[dict[str, ast.Module], dict[str, Reference]]:
+    """The statements that define each of a module's names, and its imports."""
     tree = ast.parse(source)
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
             node.body = [s for s in node.body if not _is_prose(s) and (with_display or not _is_display(s))]
-    definitions: dict[str, list[ast.stmt]] = defaultdict(list)
+    definitions: dict[str, ast.Module] = {}
     imports: dict[str, Reference] = {}
     for statement in tree.body:
-        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            definitions[statement.name].append(statement)
-            continue
-        imports |= _imports(statement)
+        if not isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            imports |= _imports(statement)
         if not _is_import_or_main(statement):
-            for name in _bound_names(statement) or {_ON_IMPORT}:
-                definitions[name].append(statement)
-    return _Module(dict(definitions), imports)
+            for name in _defined_names(statement):
+                definitions.setdefault(name, ast.Module([], [])).body.append(statement)
+    return definitions, imports
 
 
 @cache
-def _definition(module: str, source: str, name: str, with_display: bool) -> _Definition:
-    parsed = _parse(source, with_display)
-    tree = ast.Module(parsed.definitions[name], [])
-    references = {
-        (origin, chain)
-        for origin, chain in _references(tree, module)
-        if origin != module or (chain and (chain[0] in parsed.definitions or chain[0] in parsed.imports))
-    }
-    return _Definition(ast.dump(tree), frozenset(references), frozenset(_path_parts(tree)))
+def _survey(definition: ast.Module, module: str) -> tuple[str, set[str], set[Reference]]:
+    """A definition's text, the strings in it that may name data, and the names that it uses."""
+    text = f"{module} {ast.dump(definition)}"
+    return text, set(_path_parts(definition)), set(_references(definition, module))
 
 
 def _is_prose(statement: ast.stmt) -> bool:
@@ -150,10 +152,16 @@ def _is_import_or_main(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Import | ast.ImportFrom)
 
 
-def _bound_names(statement: ast.stmt) -> set[str]:
+def _defined_names(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return {statement.name}
     nodes = list(ast.walk(statement))
-    assigned = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    return assigned | {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    names = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    names |= {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    match statement:
+        case ast.Assign([ast.Name() | ast.Tuple()]) | ast.AnnAssign(ast.Name()):
+            return names
+    return names | {_ON_IMPORT}  # A loop, a call or a store into a table may change any other value.
 
 
 def _imports(tree: ast.AST) -> dict[str, Reference]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from html import escape
 from numbers import Real
 from typing import Any
@@ -55,30 +55,26 @@ class ShownTable:
 
     def __init__(self, frame: pd.DataFrame, formats: Mapping[str, Format]) -> None:
         columns = [column for _, column in frame.items()]
-        self._headings = [str(column.name) for column in columns]
+        self._headings = [str(column.name).replace("_", " ") for column in columns]
         self._numeric = [column.dtype.kind in "iuf" for column in columns]
         forms = [formats.get(column.name) or _default_format(column) for column in columns]
         cells = ([_text(cell, form) for cell in column] for column, form in zip(columns, forms, strict=True))
         self._rows = list(zip(*cells, strict=True))
 
     def html(self) -> str:
-        def row(tag: str, cells: Any) -> str:
-            openings = (f'<{tag} class="number">' if numeric else f"<{tag}>" for numeric in self._numeric)
-            return (
-                "<tr>"
-                + "".join(o + escape(cell) + f"</{tag}>" for o, cell in zip(openings, cells, strict=True))
-                + "</tr>"
-            )
+        marks = ["" if numeric else ' class="text"' for numeric in self._numeric]
 
-        head = row("th", [heading.replace("_", " ") for heading in self._headings])
-        body = "\n".join(row("td", cells) for cells in self._rows)
-        return (
-            f'<table class="tex2jax_ignore mathjax_ignore"><thead>{head}</thead><tbody>{body}</tbody></table>'
-        )
+        def row(tag: str, cells: Iterable[str]) -> str:
+            tags = (f"<{tag}{mark}>{escape(cell)}</{tag}>" for mark, cell in zip(marks, cells, strict=True))
+            return f"<tr>{''.join(tags)}</tr>"
+
+        head, body = row("th", self._headings), "\n".join(row("td", cells) for cells in self._rows)
+        classes = "data tex2jax_ignore mathjax_ignore"  # In Jupyter, a dollar sign would open an equation.
+        return f'<table class="{classes}"><thead>{head}</thead><tbody>{body}</tbody></table>'
 
     def markdown(self) -> str:
         rule = ["--:" if numeric else "---" for numeric in self._numeric]
-        rows = [[heading.replace("_", " ") for heading in self._headings], rule, *self._rows]
+        rows = [self._headings, rule, *self._rows]
         return "\n".join("| " + " | ".join(map(as_markdown, row)) + " |" for row in rows)
 
     def latex(self) -> str:

@@ -1,5 +1,6 @@
 """The report's front page, as HTML and as Markdown. `notebooks/front_page.toml` says what it shows."""
 
+import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -24,6 +25,12 @@ def grouped(names: Iterable[str]) -> dict[str, list[str]]:
     for name in names:
         groups[next((h for h in starts if name.startswith(tuple(starts[h]))), "Other")].append(name)
     return {heading: members for heading, members in groups.items() if members}
+
+
+def terms(notebook: str, text: str) -> dict[str, str]:
+    """The meanings of the terms in a text, as the notebook's study uses them."""
+    known = plan().get("terms", {}).get(notebook.partition("/")[0], {})
+    return {term: known[term] for term in known if re.search(rf"(?i)\b{re.escape(term)}s?(?!\w)", text)}
 
 
 def guide() -> str:

@@ -11,9 +11,8 @@ from typing import Any, Literal
 import pandas as pd
 
 from graphalloc.errors import DataWarning, InputError
-from graphalloc.experiments.checksums import checksum
 from graphalloc.experiments.context import CHECKOUT, PUBLISHED, current_run, data_folder, results_folder
-from graphalloc.experiments.digests import is_users
+from graphalloc.experiments.digests import checksum, is_users
 from graphalloc.io.files import PathLike
 from graphalloc.io.tables import read_written_csv
 

@@ -4,7 +4,7 @@ import ast
 import difflib
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -86,7 +86,7 @@ def find_notebooks(folder: Path, only: Sequence[str] = ()) -> list[Notebook]:
     return [Notebook(name, paths[name], parse_json(read_text(paths[name]), name)["cells"]) for name in chosen]
 
 
-def check_overrides(notebooks: Sequence[Notebook], overrides: Mapping[str, str]) -> None:
+def check_overrides(notebooks: Sequence[Notebook], overrides: Iterable[str]) -> None:
     """papermill only warns of an unknown parameter, and a misspelt one would pass unnoticed."""
     known = sorted({name for notebook in notebooks for name in notebook.defaults()})
     for name in overrides:

@@ -15,6 +15,7 @@ from markupsafe import Markup
 from PIL import Image
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
+from pygments.token import Comment, Keyword, String, Text
 
 from graphalloc.experiments import front_page, prose
 from graphalloc.experiments.formatting import as_markdown
@@ -31,6 +32,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"prose": prose.computed, "as_markdown": as_markdown}
+_TEMPLATES.globals |= {"terms_in": front_page.terms}
 # A label of 9 points, at this share of its figure's size, is still 9 pixels high.
 _SMALLEST_SCALE = 0.66
 
@@ -67,16 +69,15 @@ class _Page:
         self.blocks[-1][1].append(Markup(html))
 
 
-def write_pages(out: Path, profile: str) -> Path:
-    """Render every finished notebook under `out`, and return the path of the index."""
+def write_pages(out: Path, profile: str) -> None:
+    """Render every finished notebook under `out`, and the index."""
     finished = [name.removesuffix(f"/{EXECUTED}") for name in _visible(out, EXECUTED)]
     pages = [
         _read(out, name) for name in sorted(finished, key=running_order) if (out / name / RECORD).exists()
     ]
-    code_style = Markup(HtmlFormatter().get_style_defs(".highlight"))
     for page in pages:
         home = "../" * (page.name.count("/") + 1) + PAGE
-        _write(out / page.name / PAGE, "page.html", page=page, home=home, code_style=code_style)
+        _write(out / page.name / PAGE, "page.html", page=page, home=home)
     front = front_page.plan() | {
         "profile": profile,
         "pages": {page.name: page for page in pages},
@@ -86,7 +87,6 @@ def write_pages(out: Path, profile: str) -> Path:
     }
     _write(out / PAGE, "index.html", **front)
     _write(out / "README.md", "README.md", **front)
-    return out / PAGE
 
 
 def _visible(folder: Path, pattern: str) -> list[str]:
@@ -110,7 +110,7 @@ def _read(out: Path, name: str) -> _Page:
     for cell in cells:
         source = "".join(cell["source"])
         if cell["cell_type"] == "code":
-            page.add("code", pygments.highlight(source, PythonLexer(), HtmlFormatter()))
+            page.add("code", _highlighted(source))
             for output in cell["outputs"]:
                 _add_output(page, output)
         elif not page.title and source.startswith("# "):
@@ -122,6 +122,15 @@ def _read(out: Path, name: str) -> _Page:
             page.add("content", prose.authored(source))
     page.title = page.title or name
     return page
+
+
+def _highlighted(source: str) -> str:
+    """Only three kinds of token are marked. Marking all would make the code most of a page's size."""
+    tokens = [
+        (next((marked for marked in (Comment, Keyword, String) if kind in marked), Text), text)
+        for kind, text in PythonLexer().get_tokens(source)
+    ]
+    return pygments.format(tokens, HtmlFormatter())
 
 
 def _add_output(page: _Page, output: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from html import escape
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from graphalloc.errors import DataWarning
@@ -15,7 +16,7 @@ from graphalloc.experiments.formatting import Format, ShownTable, flattened
 from graphalloc.experiments.inputs import REPLACED_FOLDERS
 from graphalloc.experiments.provenance import package_versions
 from graphalloc.experiments.style import apply_style
-from graphalloc.io.files import atomic_path, write_text
+from graphalloc.io.files import atomic_path, write_bytes, write_text
 from graphalloc.io.tables import write_csv
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 ROLE_KEY = "graphalloc"
 
 _ROWS_UNFOLDED, _ROWS_SHOWN = 16, 80
-_VECTOR_FORMATS = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+_FLAT_PIXELS, _EDGE_STEP = 300, 32  # a colour on fewer pixels is rounded to this step
 _VERSIONS_SHOWN = ("python", "graphalloc", "numpy", "pandas", "numba", "torch", "dgl", "lightgbm", "pymetis")
 
 
@@ -78,16 +79,14 @@ class Report:
         _display(f'<p class="caption">{escape(caption)}</p>{body}', f"{caption} ({name}.csv)")
 
     def figure(self, name: str, figure: "Figure", caption: str = "", *, headline: bool = False) -> None:
-        """Show a figure, and save it as PNG, SVG and PDF. The front page may show a `headline` figure."""
+        """Show a figure, and save it as PNG and PDF. The front page may show a `headline` figure."""
         import matplotlib.pyplot as plt
         from IPython.display import display
 
         png = _small_png(figure)
-        with atomic_path(self.folder / f"{name}.png") as temporary:
-            temporary.write_bytes(png)
-        for kind, no_date in _VECTOR_FORMATS.items():
-            with atomic_path(self.folder / f"{name}.{kind}") as temporary:
-                figure.savefig(temporary, format=kind, bbox_inches="tight", metadata=no_date)
+        write_bytes(self.folder / f"{name}.png", png)
+        with atomic_path(self.folder / f"{name}.pdf") as temporary:
+            figure.savefig(temporary, format="pdf", bbox_inches="tight", metadata={"CreationDate": None})
         plt.close(figure)
         about = {"role": "figure", "name": name, "caption": caption, "headline": headline}
         metadata = {ROLE_KEY: about, "image/png": {"alt": caption or name}}
@@ -123,13 +122,15 @@ def _display(html: str, text: str, **about: Any) -> None:
 
 
 def _small_png(figure: "Figure") -> bytes:
-    """Plots have few colours, so a palette image is a third of the size and looks the same."""
+    """A palette image, a fraction of the size. Flat colours stay exact, and rare shades are rounded."""
     from PIL import Image
 
     full, small = io.BytesIO(), io.BytesIO()
     figure.savefig(full, format="png", bbox_inches="tight", facecolor="white")
-    image = Image.open(full).convert("RGB")
-    image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
-        small, "png", optimize=True
-    )
+    pixels = np.array(Image.open(full).convert("RGB"))
+    _, colour, counts = np.unique(pixels @ [2**16, 2**8, 1], return_inverse=True, return_counts=True)
+    edges = counts[colour] < _FLAT_PIXELS
+    pixels[edges] = np.minimum(np.round(pixels[edges] / _EDGE_STEP) * _EDGE_STEP, 255)
+    image = Image.fromarray(pixels).quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    image.save(small, "png", optimize=True)
     return small.getvalue()

@@ -1,209 +1,174 @@
 """`graphalloc reproduce`: run the notebooks that are out of date, in order, and build the report."""
 
 import hashlib
+import itertools
 import json
 import shutil
-import sys
 import tempfile
+import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from contextlib import suppress
+from dataclasses import asdict, replace
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from graphalloc.errors import InputError
-from graphalloc.experiments.checksums import checksum
-from graphalloc.experiments.context import (
-    NOTEBOOKS,
-    PACKAGE,
-    Run,
-    available_cores,
-    cache_folder,
-    results_folder,
-)
+from graphalloc.experiments import context
+from graphalloc.experiments.context import Run
+from graphalloc.experiments.digests import checksum
 from graphalloc.experiments.execution import NotebookFailed, execute
 from graphalloc.experiments.fingerprint import CodeIndex
 from graphalloc.experiments.inputs import Input, take_recorded
 from graphalloc.experiments.notebooks import PROFILES, Notebook, check_overrides, find_notebooks
 from graphalloc.experiments.pages import EXECUTED, FAILED, PAGE, RECORD, write_pages
+from graphalloc.experiments.progress import say, status_line
 from graphalloc.experiments.provenance import provenance
-from graphalloc.experiments.sharing import PathScrubber, clean_notebook
-from graphalloc.experiments.workers import SLURM, connect
-from graphalloc.io.files import locked, write_text
+from graphalloc.experiments.sharing import clean_notebook, path_scrubber
+from graphalloc.experiments.workers import SLURM, connect, start_local_workers
+from graphalloc.io.files import locked, write_bytes, write_text
 
 _RECORD_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Outcome:
-    index: Path
-    failures: list[NotebookFailed]
+_STARTING_WORKERS = threading.Lock()
 
 
 def reproduce(
-    profile: str = "quick",
-    *,
-    only: Sequence[str] = (),
-    overrides: Mapping[str, str] | None = None,
-    out: Path | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    source: Path = NOTEBOOKS,
-    cache: Path | None = None,
-) -> Outcome:
-    """Run the notebooks under `source`. One that fails is reported, and the others still run."""
+    profile: str,
+    only: Sequence[str],
+    overrides: Mapping[str, str],
+    sweep: Sequence[str],
+    out: Path | None,
+    workers: int | None,
+    scheduler: str | None,
+) -> tuple[list[Path], list[NotebookFailed]]:
+    """Run the notebooks, and return each report's index and the failures. A failure stops no other notebook.
+
+    `sweep` is a parameter's name and its values. Each value gets a report of its own, and they share a cache.
+    """
     if profile not in PROFILES:
         raise InputError(f"Unknown profile {profile!r}. Choose from {', '.join(PROFILES)}.")
-    notebooks = find_notebooks(source, only)
-    check_overrides(notebooks, overrides or {})
-    plan = [(notebook, notebook.parameters(profile, overrides or {})) for notebook in notebooks]
-    run = _prepare(profile, out, workers, scheduler)
-    run = replace(run, cache=cache or run.cache)
-    code = CodeIndex(PACKAGE, with_display=True)
-    failures = []
-    for number, (notebook, parameters) in enumerate(plan, 1):
-        _say(f"[{number}/{len(plan)}] {notebook.name}")
-        try:
-            _bring_up_to_date(notebook, profile, parameters, run, code)
-        except NotebookFailed as failure:
-            _say("    failed")
-            failures.append(failure)
-    with locked(run.out / ".locks" / "pages"):
-        return Outcome(write_pages(run.out, profile), failures)
-
-
-def reproduce_each(
-    name: str,
-    values: Sequence[str],
-    profile: str,
-    *,
-    overrides: Mapping[str, str],
-    out: Path | None,
-    **options: Any,
-) -> list[Outcome]:
-    """A report for each value of one parameter, each in a folder of its own. They share one cache."""
-    cache = cache_folder(out or results_folder() / profile)
-    parent = out or results_folder() / f"{profile}-sweep"
-    return [
-        reproduce(
-            profile,
-            overrides={**overrides, name: value},
-            out=parent / quote(f"{name}={value}", safe="=,"),
-            cache=cache,
-            **options,
-        )
-        for value in values
-    ]
-
-
-def _prepare(profile: str, out: Path | None, workers: int | None, scheduler: str | None) -> Run:
+    notebooks = find_notebooks(context.NOTEBOOKS, only)
+    check_overrides(notebooks, [*overrides, *sweep[:1]])
+    home = (out or context.results_folder() / profile).expanduser().resolve()
+    parent = home if out else home.with_name(f"{profile}-sweep")
+    swept = {parent / quote(f"{sweep[0]}={v}", safe="=,"): {**overrides, sweep[0]: v} for v in sweep[1:]}
+    plans = {
+        folder: [(notebook, notebook.parameters(profile, given)) for notebook in notebooks]
+        for folder, given in (swept or {home: overrides}).items()
+    }
     if workers is None:
         # Smoke stages are shorter than a worker's start-up, and each worker holds its own torch.
-        workers = 1 if profile == "smoke" else min(available_cores(), 8)
+        workers = 1 if profile == "smoke" else min(context.available_cores(), 8)
     if workers < 1:
         raise InputError(f"The number of workers must be at least 1, not {workers}.")
-    if scheduler not in (None, SLURM):
+    if scheduler and scheduler != SLURM:
         connect(scheduler, workers)  # A wrong address should fail now, not in every notebook.
-    out = (out or results_folder() / profile).expanduser().resolve()
-    try:
-        (out / ".locks").mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{out}: cannot hold results ({error.strerror}). Choose another folder.") from None
-    return Run(out, cache_folder(out), Path.cwd(), workers, scheduler, profile)
+
+    code = CodeIndex(context.PACKAGE, with_display=True)
+    failures = []
+    for folder, plan in plans.items():
+        run = Run(folder, context.cache_folder(home), Path.cwd(), workers, scheduler, profile)
+        try:
+            (folder / ".locks").mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"{folder}: cannot hold results ({error.strerror}). Choose another folder."
+            ) from None
+        with status_line():
+            failures += _run_all(plan, run, code)
+        with locked(folder / ".locks" / "pages"):
+            write_pages(folder, profile)
+    return [folder / PAGE for folder in plans], failures
 
 
-def _bring_up_to_date(
-    notebook: Notebook, profile: str, parameters: dict[str, Any], run: Run, code: CodeIndex
-) -> None:
-    folder = run.out / notebook.name
-    identity = [profile, parameters, notebook.cells, code.script_digest(notebook.source())]
-    key = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+def _run_all(plan: list[tuple[Notebook, dict[str, Any]]], run: Run, code: CodeIndex) -> list[NotebookFailed]:
+    failures: list[NotebookFailed] = []
+    numbers = itertools.count(1)
+
+    def in_turn(some: list[tuple[Notebook, dict[str, Any]]]) -> None:
+        for notebook, parameters in some:
+            try:
+                outcome = _bring_up_to_date(notebook, parameters, run, code)
+            except NotebookFailed as failure:
+                outcome = "failed"
+                failures.append(failure)
+            say(f"[{next(numbers)}/{len(plan)}] {notebook.name}: {outcome}")
+
+    # One study fills the cores that the other leaves idle. Published timings need the machine alone.
+    side_by_side = run.workers > 1 and run.profile != "full"
+    beside = [step for step in plan if side_by_side and step[0].name.startswith("jobs/")]
+    with ThreadPool(1) as thread:
+        other_study = thread.apply_async(in_turn, [beside])
+        in_turn([step for step in plan if step not in beside])
+        other_study.get()
+    return failures
+
+
+def _bring_up_to_date(notebook: Notebook, parameters: dict[str, Any], run: Run, code: CodeIndex) -> str:
+    folder, slug = run.out / notebook.name, notebook.name.replace("/", "-")
     # Receipts stay in the cache, so that a fresh clone computes the committed results again.
     receipt = run.cache / "notebooks" / f"{hashlib.sha256(bytes(folder)).hexdigest()[:32]}.json"
-    slug = notebook.name.replace("/", "-")
-    with locked(run.out / ".locks" / slug, lambda: _say("    waiting for another run of this notebook")):
+
+    def state(inputs: list[Input]) -> str:
+        """All that must be as it was, besides the inputs themselves."""
+        # The user's modules may call parts of the package that the notebook does not name.
+        modules = [Path(item.path).read_text(errors="replace") for item in inputs if item.kind == "module"]
+        reached = [code.script_digest(source) for source in (notebook.source(), *modules)]
+        # From another folder, the same relative path names another file.
+        started_in = any(item.kind == "file" for item in inputs) and str(run.started_in)
+        outputs = {path.name: checksum(path) for path in sorted(folder.glob("[!.]*")) if path.name != PAGE}
+        facts = [run.profile, parameters, notebook.cells, reached, started_in, outputs]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+    with locked(run.out / ".locks" / slug, lambda: say(f"Waiting for another run of {notebook.name}")):
         Path(f"{folder}{FAILED}").unlink(missing_ok=True)
-        if _is_current(receipt, key, folder, run, code):
-            _say("    up to date")
-            return
+        with suppress(OSError, ValueError):  # no receipt, or a damaged one
+            seen = json.loads(receipt.read_text())
+            inputs = [Input(**fields) for fields in seen["inputs"]]
+            if all(item.unchanged(run.out) for item in inputs) and seen.get("state") == state(inputs):
+                return "up to date"
+        started = time.monotonic()
         for abandoned in run.out.glob(f".partial-{slug}.*"):
             shutil.rmtree(abandoned, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix=f".partial-{slug}.", dir=run.out) as scratch:
             staging = Path(scratch, "new")
             staging.mkdir()
-            inputs = _run_notebook(notebook, profile, parameters, replace(run, staging=staging), staging)
+            inputs = _run_notebook(notebook, parameters, run, staging)
             folder.parent.mkdir(parents=True, exist_ok=True)
             with locked(run.out / ".locks" / "pages"):
                 if folder.exists():
                     folder.rename(Path(scratch, "old"))
                 staging.rename(folder)
-        seen: dict[str, Any] = {
-            "key": key,
-            "started_in": str(run.started_in),
-            "inputs": list(map(asdict, inputs)),
-        }
-        seen |= {"outputs": _output_checksums(folder), "reached": _reached_by_modules(inputs, code)}
-        write_text(receipt, json.dumps(seen))
+        with suppress(FileNotFoundError):  # A module has gone, so the next run starts afresh.
+            write_text(receipt, json.dumps({"inputs": list(map(asdict, inputs)), "state": state(inputs)}))
+    return f"done in {time.monotonic() - started:.0f} s"
 
 
-def _is_current(receipt: Path, key: str, folder: Path, run: Run, code: CodeIndex) -> bool:
-    try:
-        seen = json.loads(receipt.read_text())
-    except (OSError, ValueError):
-        return False
-    inputs = [Input(**fields) for fields in seen["inputs"]]
-    # From another folder, the same relative path names another file.
-    same_files = seen["started_in"] == str(run.started_in) or all(item.kind != "file" for item in inputs)
-    return (
-        seen["key"] == key
-        and same_files
-        and seen["outputs"] == _output_checksums(folder)
-        and all(item.unchanged(run.out) for item in inputs)
-        and seen.get("reached") == _reached_by_modules(inputs, code)
-    )
-
-
-def _reached_by_modules(inputs: list[Input], code: CodeIndex) -> list[str]:
-    """The user's modules may call parts of the package that the notebook does not name."""
-    files = [Path(item.path) for item in inputs if item.kind == "module"]
-    return [code.script_digest(file.read_text(errors="replace")) for file in files if file.is_file()]
-
-
-def _output_checksums(folder: Path) -> dict[str, str | None]:
-    return {path.name: checksum(path) for path in folder.glob("[!.]*") if path.name != PAGE}
-
-
-def _run_notebook(
-    notebook: Notebook, profile: str, parameters: dict[str, Any], run: Run, staging: Path
-) -> list[Input]:
+def _run_notebook(notebook: Notebook, parameters: dict[str, Any], run: Run, staging: Path) -> list[Input]:
     started, origin = time.monotonic(), provenance()
     executed = staging / EXECUTED
+    if run.workers > 1 and run.scheduler is None:
+        with _STARTING_WORKERS:
+            run = replace(run, local_workers=start_local_workers(run.workers))
     try:
-        execute(notebook, parameters, run, executed)
+        execute(notebook, parameters, replace(run, staging=staging), executed)
     except NotebookFailed:
         if executed.exists():
-            write_text(f"{run.out / notebook.name}{FAILED}", executed.read_text(encoding="utf-8"))
+            write_bytes(f"{run.out / notebook.name}{FAILED}", executed.read_bytes())
         raise
     inputs = take_recorded(staging)
-    scrub = PathScrubber(
-        run, parameters.values(), [item.path for item in inputs if item.kind in ("file", "module")]
-    )
+    scrub = path_scrubber(run, [*parameters.values(), *(item.path for item in inputs)])
     for message in dict.fromkeys(clean_notebook(executed, scrub)):
-        _say(f"    left out of the report: {message[:500]}")
-    seconds = round(time.monotonic() - started, 1)
+        say(f"Left out of the report of {notebook.name}: {message[:500]}")
     record = {
         "version": _RECORD_VERSION,
         "notebook": notebook.name,
-        "profile": profile,
-        "parameters": scrub(parameters),
-        "inputs": scrub(list(map(asdict, inputs))),
-        "seconds": seconds,
+        "profile": run.profile,
+        "parameters": parameters,
+        "inputs": list(map(asdict, inputs)),
+        "seconds": round(time.monotonic() - started, 1),
     }
-    write_text(staging / RECORD, json.dumps(record | origin, indent=1) + "\n")
-    _say(f"    done in {seconds:.0f} s")
+    write_text(staging / RECORD, json.dumps(scrub(record) | origin, indent=1) + "\n")
     return inputs
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)

@@ -4,7 +4,7 @@ import json
 import re
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,32 +15,26 @@ _WIDGET = "application/vnd.jupyter.widget-view+json"
 _KERNELSPEC = {"display_name": "Python 3", "language": "python", "name": "python3"}
 
 
-class PathScrubber:
-    """Cuts this machine's folders from text, leaving the file names."""
+def path_scrubber(run: Run, given: Iterable[Any]) -> Callable[[Any], Any]:
+    """A function that cuts this machine's folders, and those of any `given` paths, from a JSON value."""
+    items = [item for value in given for item in (value if isinstance(value, list) else [value])]
+    folders = [run.out, run.started_in, data_folder(), CHECKOUT, PACKAGE.parent, Path.home(), sys.prefix]
+    folders += [Path(item).parent for item in items if isinstance(item, str) and item.startswith("/")]
+    texts = sorted({str(folder) for folder in folders if folder} - {"/"}, key=len, reverse=True)
+    patterns = [*map(re.escape, texts), re.escape(tempfile.gettempdir()) + r"/tmp\w+"]
+    local_folder = re.compile(rf"(?<![\w/<])(?:{'|'.join(patterns)})/")
 
-    def __init__(self, run: Run, parameters: Iterable[Any], input_files: Iterable[str]) -> None:
-        given = [item for value in parameters for item in (value if isinstance(value, list) else [value])]
-        named = [
-            Path(item) for item in (*given, *input_files) if isinstance(item, str) and item.startswith("/")
-        ]
-        folders = [run.out, run.started_in, data_folder(), CHECKOUT, PACKAGE.parent, Path.home(), sys.prefix]
-        texts = {str(folder) for folder in (*folders, *(path.parent for path in named)) if folder} - {"/"}
-        patterns = [re.escape(text) for text in sorted(texts, key=len, reverse=True)]
-        patterns.append(re.escape(tempfile.gettempdir()) + r"/tmp\w+")
-        self._pattern = re.compile(rf"(?<![\w/<])(?:{'|'.join(patterns)})/")
-
-    def __call__(self, value: Any) -> Any:
-        """Scrub every string in a JSON value, images aside."""
-        if isinstance(value, str):
-            return self._pattern.sub("", value)
+    def scrub(value: Any) -> Any:
         if isinstance(value, list | tuple):
-            return [self(item) for item in value]
+            return [scrub(item) for item in value]
         if isinstance(value, dict):
-            return {key: item if key in _BINARY else self(item) for key, item in value.items()}
-        return value
+            return {key: item if key in _BINARY else scrub(item) for key, item in value.items()}
+        return local_folder.sub("", value) if isinstance(value, str) else value
+
+    return scrub
 
 
-def clean_notebook(path: Path, scrub: PathScrubber) -> list[str]:
+def clean_notebook(path: Path, scrub: Callable[[Any], Any]) -> list[str]:
     """Rewrite the notebook at `path`, and return what it had written to standard error."""
     notebook = json.loads(path.read_text(encoding="utf-8"))
     notebook["metadata"] = {"kernelspec": _KERNELSPEC, "language_info": {"name": "python"}}

@@ -84,7 +84,5 @@ def apply_style() -> None:
             "legend.fontsize": 9,
             "legend.frameon": False,
             "lines.linewidth": 1.8,
-            "svg.fonttype": "none",
-            "svg.hashsalt": "graphalloc",
         }
     )

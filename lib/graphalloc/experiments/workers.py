@@ -2,15 +2,18 @@
 
 import atexit
 import logging
+import operator
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
 from functools import cache
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from graphalloc.errors import InputError
-from graphalloc.experiments.context import Run
+from graphalloc.experiments.context import QUIET, Run
+
+Result = TypeVar("Result")
 
 SLURM = "slurm"
 
@@ -18,13 +21,22 @@ _CONNECT_TIMEOUT_S = 15
 _SLURM_DEFAULTS: dict[str, Any] = {"cores": 1, "processes": 1, "memory": "4GiB", "walltime": "12:00:00"}
 # Tasks carry their data, so only so many are sent ahead of the workers.
 _TASKS_AHEAD = 8
+_DASK_SETTINGS = {
+    "distributed.admin.large-graph-warning-threshold": "100GB",
+    # Compiled stages hold the interpreter for minutes, which must not count as a dead worker.
+    "distributed.scheduler.worker-ttl": None,
+    "distributed.scheduler.worker-saturation": 1.0,
+    "distributed.worker.profile.enabled": False,
+    # Dask's own value has glibc map every large array afresh, which slows training.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+}
 
 
-def map_unordered(tasks: Iterable[Callable[[], bytes]], run: Run) -> Iterator[tuple[int, bytes]]:
+def map_unordered(tasks: Iterable[Callable[[], Result]], run: Run) -> Iterator[tuple[int, Result]]:
     """Yield each task's position and result as it ends. Dask reruns the tasks of a lost worker."""
     from distributed import as_completed
 
-    client = connect(run.scheduler, run.workers)
+    client = connect(run.scheduler or run.local_workers or start_local_workers(run.workers), run.workers)
     waiting = enumerate(tasks)
     positions: dict[Any, int] = {}
     running = as_completed(loop=client.loop)
@@ -32,7 +44,7 @@ def map_unordered(tasks: Iterable[Callable[[], bytes]], run: Run) -> Iterator[tu
     def top_up() -> None:
         room = sum(client.nthreads().values()) + _TASKS_AHEAD - len(positions)
         for position, task in islice(waiting, max(room, 0)):
-            future = client.submit(_call, task, pure=False, priority=-position)
+            future = client.submit(operator.call, task, pure=False, priority=-position)
             positions[future] = position
             running.add(future)
 
@@ -45,46 +57,34 @@ def map_unordered(tasks: Iterable[Callable[[], bytes]], run: Run) -> Iterator[tu
         client.cancel(list(positions))
 
 
-def _call(task: Callable[[], bytes]) -> bytes:
-    return task()
-
-
 @cache
-def connect(scheduler: str | None, workers: int) -> Any:
-    """A client that lasts as long as this process, so that workers start once."""
+def connect(scheduler: str, workers: int) -> Any:
+    """A client that lasts as long as this process."""
     import dask
     from distributed import Client
 
-    dask.config.set(
-        {
-            "distributed.admin.large-graph-warning-threshold": "100GB",
-            # Compiled stages hold the interpreter for minutes, which must not count as a dead worker.
-            "distributed.scheduler.worker-ttl": None,
-            "distributed.scheduler.worker-saturation": 1.0,
-        }
-    )
-    resources = ExitStack()
-    atexit.register(resources.close)
-    if scheduler is None:
-        target = resources.enter_context(_local_cluster(workers, resources))
-    elif scheduler == SLURM:
-        target = resources.enter_context(_slurm_cluster(workers))
-    else:
-        target = scheduler
+    dask.config.set(_DASK_SETTINGS)
+    target = _slurm_cluster(workers) if scheduler == SLURM else scheduler
     try:
         client = Client(target, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(
             f"No Dask scheduler answers at {scheduler} ({error}). Give an address such as tcp://host:8786."
         ) from None
-    resources.callback(client.close)
+    atexit.register(client.close)
     return client
 
 
-def _local_cluster(workers: int, resources: ExitStack) -> Any:
+@cache
+def start_local_workers(workers: int) -> str:
+    """The address of workers that last as long as this process, so that each loads torch only once."""
+    import dask
     from distributed import LocalCluster
 
-    return LocalCluster(
+    dask.config.set(_DASK_SETTINGS)
+    scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    atexit.register(scratch.cleanup)
+    cluster = LocalCluster(
         n_workers=workers,
         threads_per_worker=1,
         host="127.0.0.1",
@@ -93,14 +93,15 @@ def _local_cluster(workers: int, resources: ExitStack) -> Any:
         memory_limit=None,
         # A heartbeat that crosses the shutdown is logged as an error. Real failures reach us through futures.
         silence_logs=logging.CRITICAL,
-        local_directory=resources.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)),
+        local_directory=scratch.name,
+        env=QUIET,
     )
+    atexit.register(cluster.close)
+    return cluster.scheduler_address
 
 
 def _slurm_cluster(workers: int) -> Any:
     """One job a worker. Queue, account and sizes come from Dask's own `jobqueue.slurm` settings."""
-    import shutil
-
     import dask
     from dask_jobqueue import SLURMCluster
 
@@ -110,6 +111,7 @@ def _slurm_cluster(workers: int) -> Any:
     configured = dask.config.get("jobqueue.slurm")
     unset = {name: value for name, value in _SLURM_DEFAULTS.items() if configured[name] == stock[name]}
     cluster = SLURMCluster(**unset)
+    atexit.register(cluster.close)
     # A fixed size that is kept up: a job that reaches its time limit is replaced.
     cluster.adapt(minimum_jobs=workers, maximum_jobs=workers)
     return cluster

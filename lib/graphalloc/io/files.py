@@ -220,8 +220,13 @@ def _remove_abandoned(temporaries: Iterable[Path]) -> None:
             temporary.unlink()
 
 
-def write_text(path: PathLike, text: str, *, private: bool = False) -> None:
-    """Write UTF-8 text whole or not at all, compressed if the name ends in .gz or .xz."""
+def write_bytes(path: PathLike, content: bytes, *, private: bool = False) -> None:
+    """Write a file whole or not at all, compressed if its name ends in .gz or .xz."""
     compress = _COMPRESSORS.get(Path(path).suffix.lower(), bytes)
     with atomic_path(path, private=private) as temporary:
-        temporary.write_bytes(compress(text.encode()))
+        temporary.write_bytes(compress(content))
+
+
+def write_text(path: PathLike, text: str, *, private: bool = False) -> None:
+    """`write_bytes` for text, as UTF-8."""
+    write_bytes(path, text.encode(), private=private)
