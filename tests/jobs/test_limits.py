@@ -76,6 +76,12 @@ def test_the_files_may_come_apart_together_or_later(read):
     assert limits.qos["long"]["memory_mib"] == 512 * 1024
 
 
+@pytest.mark.parametrize("mark", [",", ";", "\t"])
+def test_a_qos_table_that_a_spreadsheet_has_saved(read, mark):
+    saved = 'Name|MaxWall|MaxTRES\nshort|1:00:00|"cpu=4,mem=1G"\n'.replace("|", mark)
+    assert read(saved).qos == {"short": {"time_s": 3600, "cpus": 4, "memory_mib": 1024}}
+
+
 def test_max_mem_per_cpu_adds_cpus_until_the_node_has_no_more(read):
     found = request("--mem=32G", read(SLURM_CONF))
     assert (found.memory.most, found.obstacles) == (16 * 3000, [])

@@ -67,6 +67,11 @@ def test_a_mapping_with_units(read):
     assert (found.runtime_s, found.time_limit_s, found.req_mem_mib) == (3600, 5400, 1536)
 
 
+@pytest.mark.parametrize("mark", [" ", "\u202f", "'"])
+def test_thousands_marks_that_cannot_be_decimal_marks(read, mark):
+    assert read(f"job_id;submit;memory_mib\n1;2024-01-01;1{mark}234{mark}567,5\n").memory_mib[0] == 1234567.5
+
+
 def test_a_short_csv_row_is_set_aside_by_its_line(read, finding):
     assert finding(read(TABLE + "8;x\n", mapping=MAPPING), "numbers of fields").lines == [5]
 

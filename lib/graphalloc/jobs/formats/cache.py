@@ -54,7 +54,7 @@ def fingerprint(files: list[Path], options: Options) -> str:
     """Changes with any source file, any option, or the code that reads them."""
     readers = sorted(Path(__file__).parent.rglob("*.py"))
     stats = [
-        (str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()
+        (file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()
     ]
     facts = json.dumps([stats, len(files), asdict(options)], default=str).encode()
     return hashlib.sha256(facts + b"".join(reader.read_bytes() for reader in readers)).hexdigest()

@@ -74,5 +74,5 @@ def read_file(path: Path, reading: Reading) -> list[Part]:
     if (parts := mapped.read_csv(head, reading)) is not None:
         return parts
     if reading.options.columns is None and is_swf(head):
-        return list(read_swf(path, reading))
+        return list(read_swf(reading))
     return finish(read_sacct_text(head, reading), reading)

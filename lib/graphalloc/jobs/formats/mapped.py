@@ -167,9 +167,8 @@ def _jobs(cells: Cells, sources: Sources, decimal_comma: bool) -> Part:
         # pandas and spreadsheets write whole numbers as 101.0 once their column has had a gap.
         is_float = target in _LABELS and cells.matches(source, r"^(\d+[.,]0)?$").all()
         if target == "job_id":
-            part[target] = pc.replace_substring_regex(
-                cells.strings(source), r"[.,]0$" if is_float else "^$", ""
-            )
+            ids = cells.strings(source)
+            part[target] = pc.utf8_slice_codeunits(ids, 0, -2) if is_float else ids
         elif is_float:
             part[target] = cells.text(source, lambda label: label[:-2])
         elif target in (*columns.TEXT_COLUMNS, *columns.PROFILE):
@@ -183,20 +182,16 @@ def _jobs(cells: Cells, sources: Sources, decimal_comma: bool) -> Part:
         cells.reading.add("note", "no job_id is mapped, so the row's number stands for it", count=len(cells))
         part["distinct"] = np.ones(len(cells))
     unknown = np.full(len(cells), np.nan)
-    start, end, runtime, cpus = (
-        part.get(name, unknown) for name in ("start", "end", "runtime_s", "alloc_cpus")
-    )
+    start, end, runtime = (part.get(name, unknown) for name in ("start", "end", "runtime_s"))
+    cpus = first_known(part.get("alloc_cpus", unknown), part.get("req_cpus", unknown))
     part["runtime_s"] = runtime = first_known(runtime, np.where(end >= start, end - start, np.nan))
-    if "end" not in part:
-        part["end"] = start + runtime
-    if "cpu_reserved_s" not in part:
-        part["cpu_reserved_s"] = runtime * first_known(cpus, part.get("req_cpus", unknown))
-    return part
+    return {"end": start + runtime, "cpu_reserved_s": runtime * cpus} | part
 
 
 def _numbers(text: pa.Array, target: str, unit: str, decimal_comma: bool) -> np.ndarray:
     if unit in _RESOURCES:
         return values.resource(text, unit)
+    text = pc.replace_substring_regex(text, r"[\p{Zs}'\x{2019}](\d{3})", r"\1")  # As in 16 000.
     if decimal_comma:
         # Three digits after a comma or point could be thousands; that is left to be reported.
         text = pc.replace_substring_regex(text, r"^([1-9]\d{0,2})\.(\d{3})$", r"\1,\2")

@@ -127,21 +127,18 @@ def _best_copy(name: str, values: np.ndarray | pa.Array, starts: np.ndarray) -> 
 def _review(log: Part, notes: Notes) -> None:
     """Findings about the table as a whole."""
     if "state" in log:
-        words, codes = log["state"].dictionary.to_pylist(), log["state"].indices.drop_null().to_numpy()
         counts: Counter[str] = Counter()
-        for word, count in zip(words, np.bincount(codes, minlength=len(words)).tolist(), strict=True):
-            counts[word] += count
-        unknown = {word: count for word, count in counts.items() if count and word not in columns.STATES}
+        for found in log["state"].drop_null().value_counts().to_pylist():
+            counts[found["values"]] += found["counts"]
+        unknown = {word: count for word, count in counts.items() if word not in columns.STATES}
         if unknown:
             listed = ", ".join(word[:30] for word in sorted(unknown)[:10])
             notes.add("warning", f"unknown states, kept as they are: {listed}", count=sum(unknown.values()))
         active = sum(counts[word] for word in columns.UNFINISHED_STATES)
         notes.add("note", "jobs had not ended at the export, so their usage is not final", count=active)
     ran = ~np.isnan(_numbers(log, "runtime_s")) | ~np.isnan(_numbers(log, "start"))
-    unsampled = np.count_nonzero(
-        ran & np.isnan(_numbers(log, "memory_mib")) & np.isnan(_numbers(log, "max_rss_mib"))
-    )
-    notes.add("note", "jobs ran but their memory was not sampled, so it is missing", count=unsampled)
+    unsampled = ran & np.isnan(_numbers(log, "memory_mib")) & np.isnan(_numbers(log, "max_rss_mib"))
+    notes.add("note", "jobs ran but their memory was not sampled, so it is missing", count=unsampled.sum())
     for before, after in (("submit", "start"), ("start", "end")):
         backwards = np.count_nonzero(_numbers(log, after) < _numbers(log, before))
         notes.add("note", f"jobs have {after} before {before}; a clock changed, perhaps", count=backwards)

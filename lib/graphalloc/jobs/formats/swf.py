@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphalloc.io.files import PathLike
 from graphalloc.jobs.fitness import Notes
 from graphalloc.jobs.formats.cells import Part, first_known
 from graphalloc.jobs.formats.lines import blocks, cut_off
@@ -26,23 +26,21 @@ _LAST_S = 7e9
 
 def is_swf(head: bytes) -> bool:
     """Whether one of the first rows is eighteen numbers."""
-    rows = (line.strip() for line in head.split(b"\n") if not line.lstrip().startswith(b";"))
-    return any(
-        re.fullmatch(_ROW.encode(), row) for _, row in zip(range(20), filter(None, rows), strict=False)
-    )
+    rows = (line for line in map(bytes.strip, head.split(b"\n")) if line and not line.startswith(b";"))
+    return any(re.fullmatch(_ROW.encode(), row) for row in islice(rows, 20))
 
 
-def read_swf(path: PathLike, notes: Notes) -> Iterator[Part]:
+def read_swf(notes: Notes) -> Iterator[Part]:
     """Jobs, a block at a time. Of the header, only the start time is used."""
     origin = None
-    for first_line, block in blocks(path):
+    for first_line, block in blocks(notes.file):
         if origin is None and (stated := re.search(rb"(?m)^ *; *UnixStartTime: *(\d{1,10})\b", block)):
             origin = float(stated[1])
         text = pc.ascii_trim_whitespace(pa.array(block.decode("latin-1").split("\n")))
         valid = flags(pc.match_substring_regex(text, f"^{_ROW}$"))
         invalid = ~valid & flags(pc.match_substring_regex(text, "^[^;]"))
         if invalid[-1]:
-            raise cut_off(path, first_line + len(text) - 1)
+            raise cut_off(notes.file, first_line + len(text) - 1)
         notes.add("set aside", "not an SWF row of 18 numbers", first_line + np.flatnonzero(invalid))
         numbers = pc.ascii_split_whitespace(text.filter(valid)).flatten().cast(pa.float64()).to_numpy()
         table = np.where(numbers < 0, np.nan, numbers).reshape(-1, len(_FIELDS))

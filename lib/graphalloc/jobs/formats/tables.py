@@ -15,7 +15,7 @@ from graphalloc.jobs.formats.cells import Cells
 from graphalloc.jobs.formats.lines import MAY_BE_CUT, blocks, cut_off, text_of
 from graphalloc.jobs.formats.options import Reading
 
-_BATCH_ROWS = 20_000
+_BATCH_ROWS = 50_000
 
 
 def csv_cells(header: Header, wanted: Mapping[str, int], reading: Reading) -> Iterator[Cells]:
@@ -28,13 +28,14 @@ def csv_cells(header: Header, wanted: Mapping[str, int], reading: Reading) -> It
             is_closed = block.endswith(b"\n")
             yield from map(text_of, islice(io.BytesIO(block), max(header.line - first_line, 0), None))
 
-    def cells(rows: list[list[str]], lines: list[int]) -> Cells:
-        return Cells.of({name: [row[at] for row in rows] for name, at in wanted.items()}, lines, reading)
+    def cells(values: list[str], lines: list[int]) -> Cells:
+        return Cells.of({name: values[at :: len(wanted)] for at, name in enumerate(wanted)}, lines, reading)
 
     records = csv_records(text_lines(), header.delimiter, reading.file, header.line)
     line, heading = next(records)
     width = max(position for position, cell in enumerate(header.cells) if cell) + 1
-    rows, lines = [], []
+    values: list[str] = []  # Row after row, in one list, which costs the garbage collector nothing.
+    lines: list[int] = []
     for line, row in records:
         if row == heading or not any(map(str.strip, row)):
             continue
@@ -45,14 +46,14 @@ def csv_cells(header: Header, wanted: Mapping[str, int], reading: Reading) -> It
         elif len(row) < width or any(row[len(heading) :]):
             reading.add("set aside", "the row and the header have different numbers of fields", [line])
         else:
-            rows.append(row)
+            values += map(row.__getitem__, wanted.values())
             lines.append(line)
-        if len(rows) == _BATCH_ROWS:
-            yield cells(rows, lines)
-            rows, lines = [], []
+        if len(lines) == _BATCH_ROWS:
+            yield cells(values, lines)
+            values, lines = [], []
     if not is_closed and len(heading) - 1 in wanted.values():
         reading.add("warning", MAY_BE_CUT, [line])
-    yield cells(rows, lines)
+    yield cells(values, lines)
 
 
 def parquet_cells(source: pq.ParquetFile, wanted: Mapping[str, int], reading: Reading) -> Iterator[Cells]:

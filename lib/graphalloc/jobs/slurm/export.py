@@ -220,11 +220,8 @@ def _queries(opens: datetime, closes: datetime, scope: list[str]) -> Iterator[li
     )
     for at in range(0, len(begun_earlier), _JOBS_A_QUERY):
         starts, ids = zip(*begun_earlier[at : at + _JOBS_A_QUERY], strict=True)
-        yield [
-            "--noheader",
-            f"--jobs={','.join(ids)}",
-            *_between(datetime.fromtimestamp(starts[0] - 3600), closes),
-        ]
+        earliest = datetime.fromtimestamp(starts[0] - 3600)
+        yield ["--noheader", f"--jobs={','.join(ids)}", *_between(earliest, closes)]
 
 
 def _between(opens: datetime, closes: datetime) -> list[str]:

@@ -1,7 +1,5 @@
 """What a site allows one job: its partitions, node sizes and qualities of service (QOS)."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -13,6 +11,7 @@ from graphalloc.io.files import PathLike, read_text
 from graphalloc.jobs.slurm.conf import read_conf
 from graphalloc.jobs.slurm.qos import read_qos
 from graphalloc.jobs.slurm.values import format_time
+from graphalloc.wording import counted
 
 MAX_LIMITS_BYTES = 32 * 2**20
 DEFAULT_QOS = "normal"
@@ -121,9 +120,8 @@ class Limits:
         if "maxtime" in settings and not self.lifts(name, qos):
             yield "time_s", Ceiling(settings["maxtime"], source)
         lifted = self.qos.get((qos or DEFAULT_QOS).lower(), {}).get("partitionmaxnodes")
-        most_nodes = min(
-            settings.get("nodes", math.inf), math.inf if lifted else settings.get("maxnodes", math.inf)
-        )
+        allowed_nodes = math.inf if lifted else settings.get("maxnodes", math.inf)
+        most_nodes = min(settings.get("nodes", math.inf), allowed_nodes)
         yield "nodes", Ceiling(most_nodes, source)
         node = {key: settings.get(key, math.inf) for key in ("cpus", "gpus")}
         if need.gpu_type and any(key.startswith("gpus:") for key in settings):
@@ -135,10 +133,8 @@ class Limits:
             settings.get("maxmempercpu", math.inf) * node["cpus"],
         )
         for resource, amount in node.items():
-            yield (
-                resource,
-                Ceiling(amount * _shares(need, resource, most_nodes), f"the node size in {source}"),
-            )
+            shares = _shares(need, resource, most_nodes)
+            yield resource, Ceiling(amount * shares, f"the node size in {source}")
 
     def _qos_ceilings(self, need: Need, partition: str, qos: str | None) -> Iterator[tuple[str, Ceiling]]:
         """Each limit is the partition QOS's if it has one, else the job QOS's; OverPartQOS swaps the two."""
@@ -199,4 +195,4 @@ def _worded(amount: float, resource: str, need: Need) -> str:
     if resource == "memory_mib":
         return f"{amount / 1024:,.1f} GiB"
     noun = {"cpus": "CPU", "nodes": "node", "gpus": f"{need.gpu_type or ''} GPU".strip()}[resource]
-    return f"{f'{amount:,.0f}' if amount else 'no'} {noun}{'s' * (amount != 1)}"
+    return counted(amount, noun) if amount else f"no {noun}s"

@@ -1,5 +1,6 @@
 """The limits of each quality of service (QOS), from `sacctmgr show qos -P`."""
 
+import csv
 import math
 import re
 
@@ -25,12 +26,12 @@ def read_qos(text: str, path: PathLike) -> dict[str, dict[str, float]]:
     start, header = next(((n, found) for n, line in short if (found := _HEADER.match(line))), (0, None))
     if header is None:
         return {}
-    if "|" not in (header[1], header[2]):
+    if not (mark := header[1] or header[2]):
         raise InputError(f"{path}, line {start + 1}: no | divides the fields. Use `sacctmgr show qos -P`.")
-    names = _cells(lines[start])
+    names = _cells(lines[start], mark)
     table = {}
     for number, line in enumerate(lines[start + 1 :], start + 2):
-        cells = _cells(line)
+        cells = _cells(line, mark)
         if len(cells) == 1 or not any(cells) or line.startswith("#") or cells == names:
             continue
         try:
@@ -43,8 +44,10 @@ def read_qos(text: str, path: PathLike) -> dict[str, dict[str, float]]:
     return table
 
 
-def _cells(line: str) -> list[str]:
-    return [cell.strip(' "').lower() for cell in line.split("|")]
+def _cells(line: str, mark: str) -> list[str]:
+    """sacctmgr never quotes, but a spreadsheet that has saved its table again does."""
+    cells = line.split(mark) if mark == "|" else next(csv.reader([line[:100_000]], delimiter=mark))
+    return [cell.strip(' "').lower() for cell in cells]
 
 
 def _limits(row: dict[str, str]) -> dict[str, float]:

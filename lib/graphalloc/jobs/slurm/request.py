@@ -1,7 +1,5 @@
 """What a submission asks for, once the script, environment, command line and site defaults are combined."""
 
-from __future__ import annotations
-
 import math
 import re
 import shlex

@@ -1,7 +1,5 @@
 """A batch script's #SBATCH lines. The script is only ever read, never run."""
 
-from __future__ import annotations
-
 import difflib
 import re
 import sys

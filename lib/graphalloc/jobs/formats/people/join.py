@@ -46,19 +46,15 @@ def _attach(
         column = table[field] if field in table else pd.Series(np.nan, table.index)
         column = column.astype("str" if field in PROFILE else float)
         log[field] = column.array.take(rows, allow_fill=True)
-    unmatched = (
-        log["user"][rows < 0].value_counts().index.difference(log["user"][rows >= 0].unique(), sort=False)
-    )
-    people, matched_jobs = log["user"].nunique(), int(np.count_nonzero(rows >= 0))
+    is_matched, user = rows >= 0, log["user"]
+    unmatched = user[~is_matched].value_counts().index.difference(user[is_matched].unique(), sort=False)
+    people, matched_jobs = user.nunique(), int(is_matched.sum())
     report.matches.append(Match(source, people, people - len(unmatched), matched_jobs, list(unmatched)))
-    notes = Notes("", report)
-    notes.add(
-        "note", f"{source}: rows name no {key} of the log", count=len(table) - len(np.unique(rows[rows >= 0]))
-    )
+    notes, unused = Notes("", report), len(table) - len(np.unique(rows[is_matched]))
+    notes.add("note", f"{source}: rows name no {key} of the log", count=unused)
     if not matched_jobs:
-        notes.add(
-            "warning", f"{source}: no job matches; check that both name each {key} alike", count=len(log)
-        )
+        reason = f"{source}: no job matches; check that both name each {key} alike"
+        notes.add("warning", reason, count=len(log))
 
 
 def _rows_for(names: list[str], table: pd.DataFrame, key: str) -> list[int]:

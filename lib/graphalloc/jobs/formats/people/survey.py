@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,8 @@ OPTIONS = {
     "q2": ("Novice", "Fairly okay", "Average", "Very good", "Proficient"),
     "q3": ("None", "Single one-day courses", "Week-long training", "Multiple courses"),
 }
-_WORDING = {"q1": ".*experience.*", "q2": ".*proficien.*", "q3": ".*(courses|training).*"}
+_WORDING = (".*experience.*", ".*proficien.*", ".*(courses|training).*")
+_NUMBERED = r"(q|question){}(\D.*)?"
 _WHEN = (
     "timestamp|completiontime|enddate|recordeddate|submitted(at|on)?|submitdate|datesubmitted",
     "date|time",
@@ -37,24 +39,22 @@ def read_survey(path: PathLike, notes: Notes) -> pd.DataFrame:
     user = _user_column(table, questions, path)
     if absent := [question for question in QUESTIONS if question not in questions]:
         notes.add("warning", f"no column for {', '.join(absent)}", count=len(absent))
-    notes.add(
-        "warning", "responses with no user were skipped", [line for line, row in table.rows if not row[user]]
-    )
-    rows = [(line, row) for line, row in table.rows if row[user]]
-    answers = pd.DataFrame(
-        {"user": pd.array([normalised(row[user]).casefold() for _, row in rows], dtype="str")}
-    )
+    unnamed = [line for line, row in table.rows if not row[user]]
+    notes.add("warning", "responses with no user were skipped", unnamed)
+    rows = {line: row for line, row in table.rows if row[user]}
+    names = [normalised(row[user]).casefold() for row in rows.values()]
+    answers = pd.DataFrame({"user": names}, list(rows), dtype="str")
     for question in QUESTIONS:
         given = [
-            answer(question, row[questions[question]]) if question in questions else np.nan for _, row in rows
+            answer(question, row[questions[question]] if question in questions else "")
+            for row in rows.values()
         ]
-        unread = [line for (line, _), value in zip(rows, given, strict=True) if value is None]
+        unread = [line for line, value in zip(rows, given, strict=True) if value is None]
         notes.add("warning", f"{question} is not one of the options, and is left missing", unread)
         answers[question] = np.array(given, float)
-    answers.index = pd.Index([line for line, _ in rows])
     if answers["user"].duplicated().any():
         when = headings.find_columns(table.header, _WHEN)
-        answers = answers.iloc[_in_time_order([row[when[0]] if when else "" for _, row in rows], notes)]
+        answers = answers.iloc[_in_time_order([row[when[0]] if when else "" for row in rows.values()], notes)]
         earlier = sorted(answers.index[answers["user"].duplicated(keep="last")])
         notes.add("note", "the respondent answered again later, and the later answers are used", earlier)
     return answers.groupby("user", as_index=False, sort=False).last()
@@ -84,32 +84,28 @@ def _plain(text: str) -> str:
 
 def _is_header(cells: list[str]) -> bool:
     questions = _question_columns(cells)
+    has_user = any(at not in questions.values() for at in headings.find_columns(cells, headings.USER))
     # Qualtrics numbers every question in its first row, the user name too, and words them below.
-    is_qualtrics = "ResponseId" in cells and bool(questions)
-    return is_qualtrics or (
-        bool(questions) and bool({*headings.find_columns(cells, headings.USER)} - {*questions.values()})
-    )
+    return bool(questions) and (has_user or "ResponseId" in cells)
 
 
 def _question_columns(header: list[str]) -> dict[str, int]:
     """By wording where all have it, else by number. The paper's Table II calls them q5 to q7."""
-    worded = {
-        q: found[0] for q, words in _WORDING.items() if (found := headings.find_columns(header, [words]))
-    }
+
+    def found(patterns: Iterable[str]) -> dict[str, int]:
+        columns = (headings.find_columns(header, [pattern]) for pattern in patterns)
+        return {question: at[0] for question, at in zip(QUESTIONS, columns, strict=True) if at}
+
+    worded = found(_WORDING)
     worded = worded if len(set(worded.values())) == len(worded) else {}
-    numbered: dict[str, int] = {}
-    for first in (1, 5):
-        patterns = {q: rf"(q|question){number}(\D.*)?" for number, q in enumerate(QUESTIONS, first)}
-        numbered = numbered or {
-            q: at[0] for q, one in patterns.items() if (at := headings.find_columns(header, [one]))
-        }
+    numbered = found(map(_NUMBERED.format, "123")) or found(map(_NUMBERED.format, "567"))
     return {q: position for q, position in numbered.items() if position not in worded.values()} | worded
 
 
 def _below_question_text(table: Table) -> Table:
     """Qualtrics puts the questions' text, and then import ids, in two rows under the header."""
     rows = [(line, row) for line, row in table.rows if not row[0].startswith('{"ImportId"')]
-    if rows and all(headings.find_columns(rows[0][1], [words]) for words in _WORDING.values()):
+    if rows and all(headings.find_columns(rows[0][1], [words]) for words in _WORDING):
         return Table(rows[0][1], rows[1:], table.delimiter)
     return Table(table.header, rows, table.delimiter)
 

@@ -8,14 +8,14 @@ import pandas as pd
 
 from graphalloc.errors import InputError
 from graphalloc.io.files import PathLike, decode, read_bytes
-from graphalloc.io.tables import Table, read_table
+from graphalloc.io.tables import read_table
 from graphalloc.jobs import fitness
 from graphalloc.jobs.columns import PROFILE
 from graphalloc.jobs.fitness import Notes
 from graphalloc.jobs.formats.lines import normalised
 from graphalloc.jobs.formats.people import headings, ldif
 
-_ATTRIBUTES = {
+_ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "user": ("uid", "sAMAccountName"),
     "department": ("department", "ou", "departmentNumber"),
     "role": ("title", "employeeType", "eduPersonPrimaryAffiliation"),
@@ -62,12 +62,12 @@ def read_users(
     chosen = dict(attributes or {})
     if unknown := sorted(set(chosen) - set(_ATTRIBUTES)):
         raise InputError(f"attributes: {unknown[0]!r} is not known. Use {', '.join(_ATTRIBUTES)}.")
-    wanted = {field: (chosen[field],) if field in chosen else usual for field, usual in _ATTRIBUTES.items()}
+    wanted = _ATTRIBUTES | {field: (name,) for field, name in chosen.items()} | {"uid_number": ("uidNumber",)}
     if is_url(source):
         from graphalloc.jobs.formats.people import directory
 
         notes = Notes("directory")
-        asked = [attribute for choices in wanted.values() for attribute in choices] + ["uidNumber"]
+        asked = [attribute for choices in wanted.values() for attribute in choices]
         filters = directory.search_filters(wanted["user"], names)
         found = directory.search(
             str(source), filters, asked, bind_dn=bind_dn, ca_file=ca_file, plaintext=plaintext
@@ -104,10 +104,7 @@ def _from_entries(
         for field in PROFILE:
             if len(values[field]) > 1:
                 notes.add("note", f"a user has more than one {field}; the first is used", lines, 1)
-        facts = [
-            next(iter(found), None)
-            for found in (entry.get("uidnumber", []), *(values[field] for field in PROFILE))
-        ]
+        facts = [next(iter(values[field]), None) for field in ("uid_number", *PROFILE)]
         rows += [[line, name, *facts] for name in values["user"]]  # Each uid is a login of the same person.
     table = pd.DataFrame(rows, columns=["line", "user", "uid_number", *PROFILE])
     for field, attribute in chosen.items():
@@ -146,11 +143,8 @@ def _from_table(path: Path, chosen: dict[str, str], notes: Notes) -> pd.DataFram
     found = positions(table.header)
     key = next(key for key in KEYS if key in found)
     fields = [key, *(field for field in ("uid_number", *PROFILE) if field in found)]
-    notes.add(
-        "warning",
-        f"rows with no {key} were skipped",
-        [line for line, row in table.rows if not row[found[key]]],
-    )
+    unnamed = [line for line, row in table.rows if not row[found[key]]]
+    notes.add("warning", f"rows with no {key} were skipped", unnamed)
     rows = [[line, *(row[found[f]] or None for f in fields)] for line, row in table.rows if row[found[key]]]
     return pd.DataFrame(rows, columns=["line", *fields])
 
@@ -169,7 +163,7 @@ def _from_xdmod(path: Path, notes: Notes) -> pd.DataFrame:
 
 
 def _headless(path: Path, width: int, expected: str) -> list[tuple[int, list[str]]]:
-    table: Table = read_table(path, is_header=lambda cells: len(cells) == width, expected=expected)
+    table = read_table(path, is_header=lambda cells: len(cells) == width, expected=expected)
     return [(1, table.header), *table.rows]
 
 
