@@ -14,7 +14,7 @@ from graphalloc.experiments.context import Run
 from graphalloc.experiments.workers import connect
 from graphalloc.stream.workloads.settings import instances
 
-GRAPHS = 16
+GRAPHS = 32
 STEPS = 5_000_000
 
 

@@ -85,6 +85,7 @@ class Report:
 
         png = _small_png(figure)
         write_bytes(self.folder / f"{name}.png", png)
+        figure.set_layout_engine("none")  # The PNG's layout stands, and is slow to find again.
         with atomic_path(self.folder / f"{name}.pdf") as temporary:
             figure.savefig(temporary, format="pdf", bbox_inches="tight", metadata={"CreationDate": None})
         plt.close(figure)

@@ -33,6 +33,7 @@ _COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
 }
 _CHUNK_BYTES = 2**20
 _NOT_BRACKET_OR_QUOTE = bytes(set(range(256)) - set(b'[]{}"'))
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, 1 and -1
 
 
 @contextmanager
@@ -132,7 +133,7 @@ def nested_deeper_than(text: str, depth: int) -> bool:
     unescaped = re.sub(rb"\\.", b"", text.encode(errors="replace"))
     marks = unescaped.translate(None, _NOT_BRACKET_OR_QUOTE).replace(b'""', b"")
     outside_strings = b"".join(marks.split(b'"')[::2])
-    return any(level > depth for level in accumulate(1 if mark in b"[{" else -1 for mark in outside_strings))
+    return max(accumulate(memoryview(outside_strings.translate(_DEPTH_STEPS)).cast("b")), default=0) > depth
 
 
 def refuse_overwriting(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
