@@ -1,10 +1,11 @@
 """Placements scored a second by the compiled simulator and by two NumPy versions, on one core.
 
-The graph is generated, with 450 operators, and the cluster has 10 devices. Each version scores the same 2,000
-random placements nine times, and the median counts.
+The graph is generated, with 450 operators, and the cluster has 10 devices. The versions take turns at scoring
+the same 2,000 random placements, 25 times. Each one's least CPU time counts: a round of the compiled version
+takes milliseconds, so whatever else the machine does in that moment can double it.
 """
 
-import timeit
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from graphalloc.experiments import publish_benchmark
 from graphalloc.stream import Problem
 from graphalloc.stream.workloads import SETTINGS, instances
 
-BATCH = 2000
+BATCH, ROUNDS = 2000, 25
 
 
 def numpy_each(problem: Problem, placements: np.ndarray) -> np.ndarray:
@@ -47,11 +48,14 @@ def main() -> None:
         "NumPy, one at a time": numpy_each,
         "NumPy, whole batch": numpy_batch,
     }
-    rates = {}
-    for name, scorer in scorers.items():
-        np.testing.assert_allclose(scorer(problem, placements), problem.score(placements))
-        times = timeit.repeat(lambda scorer=scorer: scorer(problem, placements), number=1, repeat=9)
-        rates[name] = BATCH / np.median(times)
+    expected, least = problem.score(placements), dict.fromkeys(scorers, np.inf)
+    for _ in range(ROUNDS):
+        for name, scorer in scorers.items():
+            started = time.process_time()
+            scores = scorer(problem, placements)
+            least[name] = min(least[name], time.process_time() - started)
+            np.testing.assert_allclose(scores, expected)
+    rates = {name: BATCH / seconds for name, seconds in least.items()}
     table = pd.DataFrame({"version": list(rates), "placements_a_second": np.round(list(rates.values()), -2)})
     table["compiled_is_faster_by"] = (rates["compiled"] / table["placements_a_second"]).round(1)
     publish_benchmark("simulator", table.assign(streams=len(problem.traffic)))
