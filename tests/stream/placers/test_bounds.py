@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from graphalloc.stream import Cluster, StreamGraph, place
 from graphalloc.stream.placers.bounds.cuts import EVEN_WEIGHTS, INSIDE, OUTSIDE, relax, reverse_arcs
 from graphalloc.stream.placers.bounds.lower import lower_bound, simple_bound
+from graphalloc.stream.placers.bounds.overhead import overhead_bound
 from graphalloc.stream.placers.bounds.packing import pack
 from graphalloc.stream.placers.budget import Budget
 from graphalloc.stream.placers.levels import finest_level
@@ -95,6 +97,19 @@ def test_two_hubs_cannot_both_have_the_fast_device():
     assert problem.worst_loads(placement)[0] == pytest.approx(3.5)
     bound = lower_bound(problem, Rules.none(problem), placement, Budget(steps=500_000)).load
     assert 3.4 < bound <= 3.5
+
+
+def test_no_placement_is_below_the_overhead_bound_and_it_beats_the_mean(random_instance):
+    placements, stronger = np.array(list(itertools.product(range(3), repeat=8)), dtype=np.int32), 0
+    for seed in range(40):
+        # Links too fast to matter leave the CPUs to decide, and then the bound is at its closest.
+        problem = Problem.of(*random_instance(seed, 8, 3))
+        problem = replace(problem, link_capacity=np.full(3, 1e9), transfer_cpu=0.02 * (1 + seed % 7))
+        optimum, level = problem.worst_loads(placements).min(), finest_level(problem, Rules.none(problem))
+        bounds = [overhead_bound(problem, level, optimum * slack, Budget(steps=20_000)) for slack in (1, 1.3)]
+        assert max(bounds) <= optimum * (1 + 1e-9), seed
+        stronger += bounds[0] > 1.01 * problem.cpu.sum() / 3
+    assert stronger >= 20
 
 
 def test_transfers_that_cost_cpu_raise_the_bound_on_a_long_chain():

@@ -85,7 +85,7 @@ def lower_bound(
         unequal = np.ptp(single.per_unit, axis=0).any()
         # These get what the bound from one device has left of the budget, which is much where that is weak.
         if max(bound, at_least) < worst * SAME and problem.transfer_cpu and problem.cpu.any():
-            bound = max(bound, overhead_bound(merged, single, worst))
+            bound = max(bound, overhead_bound(merged, single.level, worst, budget))
         if max(bound, at_least) < worst * SAME and unequal and problem.devices <= _PACKED_DEVICES:
             bound = max(bound, seating_bound(single, problem.devices, max(bound, at_least), worst))
     return Bound(min(bound, worst), hints)

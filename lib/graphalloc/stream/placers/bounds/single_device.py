@@ -22,7 +22,7 @@ from graphalloc.stream.problem import Problem
 # With more kinds of device than this, one imaginary device with the best of each stands for all.
 _MOST_KINDS = 4
 _SPLITS_A_QUESTION = 12
-ARCS_A_STEP = 16
+_ARCS_A_STEP = 16
 
 
 @dataclass(order=True)
@@ -125,7 +125,7 @@ class SingleDevice:
         for node, side in decided:
             fixed[node] = side
         weights = EVEN_WEIGHTS if parent is None else parent.weights
-        most_arcs = int(min(ARCS_A_STEP * self.budget.steps_left, 1e15))
+        most_arcs = int(min(_ARCS_A_STEP * self.budget.steps_left, 1e15))
         bound, weights, node, scanned, load, nodes = relax(
             self.level,
             self.reverse,
@@ -139,7 +139,7 @@ class SingleDevice:
         )
         if root not in self.best_sets or load < self.best_sets[root][0]:
             self.best_sets[root] = load, nodes
-        budget.spend(200 + scanned // ARCS_A_STEP)
+        budget.spend(200 + scanned // _ARCS_A_STEP)
         return _Branch(max(bound, parent.bound if parent else 0.0), node, weights, kind, decided, load)
 
 
