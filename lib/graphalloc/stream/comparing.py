@@ -1,7 +1,5 @@
 """Running several placers on the same graphs."""
 
-from __future__ import annotations
-
 import hashlib
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence

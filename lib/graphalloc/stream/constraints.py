@@ -1,7 +1,5 @@
 """Constraints on where operators may run."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 

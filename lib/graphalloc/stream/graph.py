@@ -1,7 +1,5 @@
 """A streaming job: a directed acyclic graph of operators and the streams between them."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from dataclasses import dataclass, field

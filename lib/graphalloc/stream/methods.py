@@ -1,7 +1,5 @@
 """The registry of placers by name."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial

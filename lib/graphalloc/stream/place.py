@@ -1,7 +1,5 @@
 """Place a stream graph on a cluster."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """A placement with its bound and its explanation."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any

@@ -1,7 +1,5 @@
 """A placed graph's throughput and loads, and the operators or streams behind the highest load."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """The placers that take a budget, search under the constraints, and prove a bound."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The placement problem as a mixed-integer program."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

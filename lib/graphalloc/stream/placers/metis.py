@@ -1,7 +1,5 @@
 """METIS as a placer: one guarded call, and the three baselines built on it."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import threading

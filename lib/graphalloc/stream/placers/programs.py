@@ -1,7 +1,5 @@
 """Mixed-integer programs, built from arrays and solved by HiGHS."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

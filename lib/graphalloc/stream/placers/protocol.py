@@ -1,7 +1,5 @@
 """What a placer is, and the check that it kept its side of the bargain."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from typing import NamedTuple

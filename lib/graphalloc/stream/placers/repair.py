@@ -1,7 +1,5 @@
 """Turning a wished-for placement into one that the rules and slots allow."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from graphalloc.stream.graph import Ints

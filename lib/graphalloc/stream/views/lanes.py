@@ -4,8 +4,6 @@ Lanes stay readable where colours by device do not: a cut stream is a line betwe
 size of the graph.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection

@@ -4,8 +4,6 @@ Each relaxes the problem in its own way, and the highest counts. A rule that a r
 such as slots or the limit on moves, can only make placements worse, so the bound still holds.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

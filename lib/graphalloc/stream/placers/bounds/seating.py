@@ -1,7 +1,5 @@
 """A bound for unequal devices: the hardest nodes cannot all have the best one."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from graphalloc.stream.placers.bounds.single_device import SingleDevice

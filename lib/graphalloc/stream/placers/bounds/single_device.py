@@ -4,8 +4,6 @@ The best set of nodes for that device is found by best-first branch and bound, a
 Where a fork or a join limits throughput, as is usual, this bound is close to the optimum.
 """
 
-from __future__ import annotations
-
 import heapq
 from dataclasses import dataclass, field
 

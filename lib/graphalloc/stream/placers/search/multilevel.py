@@ -4,8 +4,6 @@ A move on a coarse level carries a whole branch of the graph, which single moves
 far worse placements. Graphs differ in which settings suit them, so each cycle draws its own.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

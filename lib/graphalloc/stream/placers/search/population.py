@@ -1,7 +1,5 @@
 """The placements that the anytime search is working on."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Re-placing a running job, where every move has a price: the operator stops, and its state travels."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The anytime solver: search, bound, and search on until the two meet or the budget ends."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 
