@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -78,6 +80,27 @@ def test_the_search_stops_at_its_deadline(random_instance, monkeypatch):
     monkeypatch.setattr(Budget, "spend", spend_time)
     monkeypatch.setattr(budget_module.time, "perf_counter", lambda: now[0])
     assert place(*instance, time_limit=0.1).seconds == pytest.approx(0.1, rel=0.05)
+
+
+def test_no_compiled_code_is_loaded_once_the_clock_runs():
+    script = """
+import gc
+from dataclasses import replace
+from numba.core.dispatcher import Dispatcher
+from graphalloc import stream
+from graphalloc.stream.placers.anytime import Search
+from graphalloc.stream.workloads import instances
+
+def loaded():
+    return sum(len(each.signatures) for each in gc.get_objects() if isinstance(each, Dispatcher))
+
+graph, cluster = instances("medium-5", "validation", 1, cpu_share=20, traffic=5)[0]
+Search().budget()
+before = loaded()
+stream.place(graph, replace(cluster, transfer_ipb=10), steps=500_000)
+print(before > 0, loaded() - before)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True 0\n"
 
 
 def test_auto_proves_its_optimum_on_dream(real_data):

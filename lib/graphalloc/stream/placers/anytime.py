@@ -10,8 +10,10 @@ import numpy as np
 from graphalloc.stream.cluster import Cluster
 from graphalloc.stream.graph import Ints, StreamGraph
 from graphalloc.stream.placers.bounds.lower import lower_bound
+from graphalloc.stream.placers.bounds.overhead import overhead_bound
 from graphalloc.stream.placers.budget import Budget
 from graphalloc.stream.placers.conflicts import Constrained
+from graphalloc.stream.placers.levels import finest_level
 from graphalloc.stream.placers.metis import metis
 from graphalloc.stream.placers.protocol import Placer, Solution, run_checked
 from graphalloc.stream.placers.rules import ANY_NUMBER
@@ -109,3 +111,4 @@ def _warm_up() -> None:
     ladder = Constrained.by_slots(Problem.of(graph, Cluster(3)))
     search(ladder.problem, ladder.rules, [metis(ladder.problem)], Budget(steps=3000))
     lower_bound(ladder.problem, ladder.rules, np.arange(n, dtype=np.int32) % 3, Budget(steps=5000))
+    overhead_bound(ladder.problem, finest_level(ladder.problem, ladder.rules), 1.0, Budget(steps=1))

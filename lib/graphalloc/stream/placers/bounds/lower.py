@@ -55,7 +55,11 @@ def lower_bound(
     """
     loads = problem.loads(placement)
     worst, bound, hints = loads.worst, simple_bound(problem, rules), []
-    if max(bound, at_least) >= worst * SAME or budget.used >= 1:
+
+    def worth_more() -> bool:
+        return max(bound, at_least) < worst * SAME and budget.used < 1
+
+    if not worth_more():
         return Bound(min(bound, worst), [])
     # No better placement cuts a stream that alone would be as bad as this one.
     uncut = problem.traffic > worst * best_link(problem) / SAME
@@ -75,15 +79,15 @@ def lower_bound(
         bound = max(bound, packed)
         if packing is not None:
             hints.append(hint(np.arange(len(packing)), packing))
-    if max(bound, at_least) < worst * SAME and budget.used < 1:
+    if worth_more():
         easiest = np.max([loads.cpu, loads.sent, loads.received], axis=0)[device]
         single = SingleDevice(merged, rules.contract(groups), easiest, budget)
         bound = max(bound, single.bound(max(bound, at_least)))
         hints += [hint(nodes, device[root]) for root, nodes in single.hubs()[:_HUBS]]
         unequal = np.ptp(single.per_unit, axis=0).any()
         # These get what the bound from one device has left of the budget, which is much where that is weak.
-        if max(bound, at_least) < worst * SAME and problem.transfer_cpu and problem.cpu.any():
+        if worth_more() and problem.transfer_cpu and problem.cpu.any():
             bound = max(bound, overhead_bound(merged, single.level, worst, budget))
-        if max(bound, at_least) < worst * SAME and unequal and problem.devices <= _PACKED_DEVICES:
+        if worth_more() and unequal and problem.devices <= _PACKED_DEVICES:
             bound = max(bound, seating_bound(single, problem.devices, max(bound, at_least), worst))
     return Bound(min(bound, worst), hints)

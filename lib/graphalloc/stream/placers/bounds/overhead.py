@@ -34,7 +34,7 @@ def overhead_bound(problem: Problem, level: Level, worst: float, budget: Budget)
     chances = (problem.cpu / total + 1 / len(problem.cpu)) / 2
     roots = np.random.default_rng(0).choice(len(chances), _TREES, p=chances)
     flow, weights, amounts, steps = _route(
-        level, reverse_arcs(level), width, roots, worst * fastest, min(budget.steps_left, 1e15)
+        level, reverse_arcs(level), width, roots, worst * fastest, float(budget.steps_left)
     )
     budget.spend(steps + 5000 + len(price))
     if not amounts:
