@@ -95,8 +95,9 @@ def write(log: Part, report: fitness.Fitness, sources: str, path: Path) -> None:
     metadata = {_VERSION: str(FORMAT.version), _SOURCES: sources, _FITNESS: fitness.to_json(report)}
     schema = pa.schema([(name, merge.typed(name, None, 0).type) for name in names], metadata=metadata)
     repetitive = [name for name in names if name in merge.TEXT and name != "job_id"]
+    encoding = {"compression": "zstd", "use_dictionary": repetitive, "write_statistics": False}
     with atomic_path(path, private=True) as temporary:
-        with pq.ParquetWriter(temporary, schema, compression="zstd", use_dictionary=repetitive) as writer:
+        with pq.ParquetWriter(temporary, schema, **encoding) as writer:
             for start in range(0, merge.size(log), _ROWS_A_GROUP):
                 rows = {name: column[start : start + _ROWS_A_GROUP] for name, column in log.items()}
                 typed = [merge.typed(name, rows.get(name), merge.size(rows)) for name in names]

@@ -67,6 +67,8 @@ def joined(parts: list[Part]) -> Part:
         else:
             filled = [pa.nulls(rows, sample.type) if piece is None else piece for piece, rows in pieces]
             whole[name] = pa.chunked_array(filled).combine_chunks()
+        if len(parts) > 1:
+            pa.default_memory_pool().release_unused()
     return whole
 
 

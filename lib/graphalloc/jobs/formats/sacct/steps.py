@@ -105,7 +105,7 @@ def _failures(steps: Cells) -> tuple[np.ndarray, pa.Table]:
 
 def fold_unchecked(cells: Cells) -> Folded:
     """Fold rows whose ids have not been looked at, setting aside those that have none."""
-    field = anchor(cells) or "JobID"
+    field = anchor(cells.columns) or "JobID"
     # A spreadsheet or pandas may have made all ids `101.0`. A step is alone only in a last batch.
     is_last_step = len(cells) == 1 and cells.lines[0] >= 100
     if field.startswith("JobID") and not is_last_step and cells.matches(field, r"^(\d+\.0)?$").all():
@@ -130,10 +130,8 @@ def finish(blocks: Iterable[Folded], reading: Reading) -> list[Part]:
     """A file's jobs, once stray steps have found their jobs."""
     if not (folded := list(blocks)):
         return []
-    jobs, strays = (
-        merge.joined([block.jobs for block in folded]),
-        merge.joined([block.strays for block in folded]),
-    )
+    jobs = merge.joined([block.jobs for block in folded])
+    strays = merge.joined([block.strays for block in folded])
     if merge.size(strays):
         _adopt(jobs, strays, [line for block in folded for line in block.lost_lines], reading)
     del jobs["line"]
