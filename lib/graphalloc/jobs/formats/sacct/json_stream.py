@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import ijson
+import numpy as np
 
 from graphalloc.errors import InputError
 from graphalloc.io.files import MAX_JSON_DEPTH, PathLike, nested_deeper_than
 from graphalloc.jobs.fitness import Notes
-from graphalloc.jobs.formats.lines import chunks, count_lines
+from graphalloc.jobs.formats.lines import chunks, positions_of
 from graphalloc.jobs.formats.sacct.messages import INCOMPLETE, without_messages
 
 _START = re.compile(rb'(?m)^\s*(\{\s*["}]|\[\s*[\[{\]])')
 _COMMENT = re.compile(rb"\n#.*")
-_ASIDE = re.compile(rb"\n[#s]")  # No line of JSON starts as a comment or a message of Slurm's does.
 _PIECE_BYTES = 2**14  # ijson builds all the jobs of a piece at once, and is fastest with few.
 _REMEDY = "Give the output of `sacct --json`."
 
@@ -56,13 +56,15 @@ def _text(path: PathLike, notes: Notes) -> Iterator[bytes]:
         if nested_deeper_than(chunk, MAX_JSON_DEPTH):
             raise InputError(f"{path}: JSON nested deeper than the limit of {MAX_JSON_DEPTH}. {_REMEDY}")
         text = chunk.encode()
-        if _ASIDE.search(b"\n" + text):
+        line_ends = positions_of(text, ord("\n"))
+        # No line of JSON starts as a comment does, or a message of Slurm's.
+        if np.isin(np.frombuffer(text + b" ", np.uint8)[np.append(0, line_ends + 1)], list(b"#s")).any():
             text = _COMMENT.sub(b"\n", without_messages(text, line, notes))
         if number == 0 and (found := _START.search(text)):
             text = b"\n" * text.count(b"\n", 0, found.start()) + text[found.start() :]
-        if re.search(rb'"errors"\s*:\s*\[\s*[^\s\]]', text):
+        if b'"errors"' in text and re.search(rb'"errors"\s*:\s*\[\s*[^\s\]]', text):
             notes.add("warning", INCOMPLETE, count=1)
-        line, has_list = line + count_lines(text), has_list or bool(re.search(rb'"jobs"\s*:\s*\[', text))
+        line, has_list = line + len(line_ends), has_list or bool(re.search(rb'"jobs"\s*:\s*\[', text))
         yield from (text[at : at + _PIECE_BYTES] for at in range(0, len(text), _PIECE_BYTES))
     if not has_list:
         raise InputError(f'{path}: this JSON has no "jobs" list. {_REMEDY}')
