@@ -111,4 +111,6 @@ CASES = {
         task_managers=2,
         link_mbps=10,
     ),
+    # Outside the model: a task takes 4 records in 20 ms, but looks idle until it is given that many.
+    "asynchronous lookup": Case("not modelled", _chain("call async 20000 1 2000 capacity=4"), 120, 380),
 }

@@ -46,7 +46,7 @@ def measure_placements(args: argparse.Namespace) -> None:
     record = (
         _about(args)
         | settings
-        | {"flink": flink_version(jars), "transfer_ipb": FLINK_TRANSFER_IPB, "jobs": []}
+        | {"version": VERSION, "flink": flink_version(jars), "transfer_ipb": FLINK_TRANSFER_IPB, "jobs": []}
     )
     if args.resume and args.out.exists():
         record = _read(args.out)
@@ -75,11 +75,11 @@ def measure_plans(args: argparse.Namespace, argv: list[str]) -> None:
         lab = Lab(stack, args.flink_home, limited_links=args.in_private_network)
         for name in [name for name in names if bool(CASES[name].link_mbps) == args.in_private_network]:
             profile = args.out.parent / "profiles" / f"{name.lower().replace(' ', '-')}-{version}.json.gz"
-            case = {"case": name, "flink": version, **lab.measure(CASES[name], profile)}
+            case = {"case": name, "flink": version, **_about(args), **lab.measure(CASES[name], profile)}
             with locked(args.out):
                 cases = _read(args.out)["cases"] if args.out.exists() else []
                 cases = [each for each in cases if (each["case"], each["flink"]) != (name, version)]
-                write_text(args.out, json.dumps(_about(args) | {"cases": [*cases, case]}) + "\n")
+                write_text(args.out, json.dumps({"version": VERSION, "cases": [*cases, case]}) + "\n")
             measured = {method: run["at_source"] for method, run in case["runs"].items()}
             print(
                 f"{name}, Flink {version}: predicted {case['max_rate']:,.0f}, measured {measured}", flush=True
@@ -93,7 +93,7 @@ def measure_plans(args: argparse.Namespace, argv: list[str]) -> None:
 def _about(args: argparse.Namespace) -> dict[str, Any]:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     hardware = f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
-    return {"version": VERSION, "date": str(datetime.date.today()), "hardware": hardware, "note": args.note}
+    return {"date": str(datetime.date.today()), "hardware": hardware, "note": args.note}
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -6,6 +6,7 @@ scheduler and gets the rescale request. The baselines' parallelisms are applied 
 
 import json
 import math
+import tempfile
 import time
 import warnings
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from flink_lab.cluster import LocalCluster, flink_jars, flink_version, local_clu
 from graphalloc.io.files import write_text
 from graphalloc.stream import flink
 from graphalloc.stream.flink import settings
+from graphalloc.stream.flink.export import GROUPS_FILE
 from graphalloc.stream.formats.fields import convert
 from graphalloc.stream.formats.flink.profiler import poll_job
 from graphalloc.stream.formats.flink.reading import measured_job
@@ -52,8 +54,7 @@ class Lab:
             )
         answer, window = plan.to_dict(), _window(profile)
         job = measured_job(profile, profile_file, None, None, needs_counters=True)
-        mode = plan.settings["taskmanager.load-balance.mode"]
-        choices = {"plan": (plan.parallelism, plan.task_managers, plan.slots, mode)}
+        choices = {"plan": _choice(plan)}
         for rule in (baselines.autoscaler, baselines.ds2):
             chosen = rule(job, window, case.target / answer["profiled_rate"], UTILISATION)
             choices[rule.__name__] = (
@@ -71,10 +72,27 @@ class Lab:
             runs[method] = {"task_managers": count, "slots": slots, "mode": mode, **rates[repr(choice)]}
             runs[method]["parallelism"] = {name: parallelism[id_] for id_, name in names.items()}
         kept = ("profiled_rate", "feasible", "max_rate", "limit", "highest_rate", "warnings")
-        return {"kind": case.kind, "target": case.target, **{key: answer[key] for key in kept}, "runs": runs}
+        record = {"kind": case.kind, "target": case.target, **{key: answer[key] for key in kept}}
+        if grouped := plan.with_groups:
+            with tempfile.TemporaryDirectory() as folder:
+                plan.write(folder)
+                file = Path(folder, "with-groups", GROUPS_FILE)
+                rates = self._highest_rate(case, window, *_choice(grouped), file)
+            record["with_groups"] = {
+                "task_managers": grouped.task_managers,
+                "max_rate": grouped.max_rate,
+            } | rates
+        return record | {"runs": runs}
 
     def _highest_rate(
-        self, case: Case, profile: Window, parallelism: dict[str, int], count: int, slots: int, mode: str
+        self,
+        case: Case,
+        profile: Window,
+        parallelism: dict[str, int],
+        count: int,
+        slots: int,
+        mode: str,
+        *groups: Path,
     ) -> dict[str, float | None]:
         """Source records a second under full backpressure, as counted at the source and at the sink."""
         if count > MOST_TASK_MANAGERS:
@@ -82,9 +100,9 @@ class Lab:
         self._prepare(case, count, slots, mode)
         if case.computes:
             # On a saturated core a new task manager's JIT compiler would starve, so it first runs lightly.
-            with self._running(case, case.profiled_rate, parallelism):
+            with self._running(case, case.profiled_rate, parallelism, *groups):
                 time.sleep(WARMING_SECONDS)
-        with self._running(case, 0, parallelism) as address:
+        with self._running(case, 0, parallelism, *groups) as address:
             time.sleep(SETTLING_SECONDS)
             window = _window(poll_job(address, MEASURED_SECONDS))
         source, *_, sink = (vertex.id for vertex in profile.last.vertices)
@@ -104,19 +122,25 @@ class Lab:
         self.flink.set_task_managers(count, slots, case.link_mbps)
 
     @contextmanager
-    def _running(self, case: Case, rate: float, parallelism: dict[str, int] | None) -> Iterator[str]:
+    def _running(
+        self, case: Case, rate: float, parallelism: dict[str, int] | None, *groups: Path
+    ) -> Iterator[str]:
         """The address of the unchanged job, once it runs at `parallelism`."""
         (file := self.flink.folder / "job.txt").write_text(case.job)
         overrides = {}
         if parallelism and not self.is_adaptive:
             written = settings.options(parallelism, case.slots, balanced=False, version=self.version)
             overrides = {settings.OVERRIDES: written[settings.OVERRIDES]}
-        with self.flink.running(case.main_class, file, rate, settings=overrides) as job:
+        with self.flink.running(case.main_class, file, rate, *groups, settings=overrides) as job:
             if parallelism and self.is_adaptive:
                 count, slots = len(self.flink.processes) - 1, self.flink.size[0]
                 settings.rescale(self.flink.rest.root, job, parallelism, count, slots, False)
             self.flink.wait_for_tasks(job, parallelism)
             yield f"{self.flink.rest.root}/jobs/{job}"
+
+
+def _choice(plan: flink.Plan) -> tuple[dict[str, int], int, int, str]:
+    return plan.parallelism, plan.task_managers, plan.slots, plan.settings["taskmanager.load-balance.mode"]
 
 
 def _window(profile: list[Any]) -> Window:

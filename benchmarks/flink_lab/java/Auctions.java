@@ -29,8 +29,13 @@ public final class Auctions {
         tables.createTemporaryView("bid", env.fromSource(bids, WatermarkStrategy.noWatermarks(), "bid"),
                 Schema.newBuilder().columnByExpression("seen", "PROCTIME()").build());
         tables.createTemporaryFunction("RATING", Rating.class);
-        for (String statement : Files.readString(Paths.get(args[0])).trim().split(";")) {
-            tables.executeSql(statement);
+        for (String statement : Files.readString(Paths.get(args[0])).replaceAll("(?m)^--.*", "").trim().split(";")) {
+            if (statement.trim().startsWith("SET ")) {
+                // A TableEnvironment leaves SET to its caller, as it does to the SQL client.
+                tables.getConfig().set(statement.split("'")[1], statement.split("'")[3]);
+            } else {
+                tables.executeSql(statement);
+            }
         }
     }
 

@@ -6,6 +6,7 @@ import java.nio.file.Paths;
 import java.security.MessageDigest;
 import java.util.Arrays;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.SplittableRandom;
 import java.util.concurrent.CompletableFuture;
@@ -20,9 +21,12 @@ import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.connector.source.util.ratelimit.RateLimiter;
 import org.apache.flink.api.connector.source.util.ratelimit.RateLimiterStrategy;
 import org.apache.flink.connector.datagen.source.DataGeneratorSource;
+import org.apache.flink.streaming.api.datastream.AsyncDataStream;
 import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.datastream.SingleOutputStreamOperator;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.apache.flink.streaming.api.functions.async.AsyncFunction;
+import org.apache.flink.streaming.api.functions.async.ResultFuture;
 import org.apache.flink.streaming.api.functions.sink.v2.DiscardingSink;
 import org.apache.flink.streaming.api.graph.StreamGraph;
 import org.apache.flink.util.Collector;
@@ -34,6 +38,7 @@ import org.apache.flink.util.Collector;
  * records a second, or 0 for as many as backpressure allows; and optionally a placement file. Among the
  * inputs may stand "tasks=N", "most=N" (maxParallelism), "count=N" (a source that ends), and
  * "route=rebalance", "route=global" or "route=key" with "keys=N" and "hot=PERCENT". The default is forward.
+ * The kind "async" waits for up to "capacity=N" records at once.
  */
 public final class Workload {
     private static final TypeInformation<byte[]> BYTES = PrimitiveArrayTypeInfo.BYTE_PRIMITIVE_ARRAY_TYPE_INFO;
@@ -67,6 +72,10 @@ public final class Workload {
                 DataGeneratorSource<byte[]> source =
                         new DataGeneratorSource<>(number -> record(number, bytes), count, new Pace(rate), BYTES);
                 operator = env.fromSource(source, WatermarkStrategy.noWatermarks(), name);
+            } else if (kind.equals("async")) {
+                Lookup lookup = new Lookup(Long.parseLong(words[2]));
+                int capacity = Integer.parseInt(options.get("capacity"));
+                operator = AsyncDataStream.unorderedWait(routed(input, options), lookup, 1, TimeUnit.MINUTES, capacity);
             } else {
                 Work work = new Work(kind, Double.parseDouble(words[2]), Double.parseDouble(words[3]), bytes);
                 operator = routed(input, options).flatMap(work, BYTES).name(name);
@@ -145,6 +154,23 @@ public final class Workload {
                     return new CompletableFuture<Void>().completeOnTimeout(null, wait, TimeUnit.NANOSECONDS);
                 }
             };
+        }
+    }
+
+    /** Answers each record after a delay, without holding the task's thread. */
+    private static final class Lookup implements AsyncFunction<byte[], byte[]> {
+        private static final long serialVersionUID = 1;
+        private final long micros;
+
+        Lookup(long micros) {
+            this.micros = micros;
+        }
+
+        @Override
+        public void asyncInvoke(byte[] input, ResultFuture<byte[]> answer) {
+            new CompletableFuture<byte[]>()
+                    .completeOnTimeout(input, micros, TimeUnit.MICROSECONDS)
+                    .thenAccept(record -> answer.complete(List.of(record)));
         }
     }
 

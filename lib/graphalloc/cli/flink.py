@@ -47,6 +47,7 @@ def _add_plan_arguments(plan: argparse.ArgumentParser) -> None:
         metavar="U",
         help="the highest load (default: 0.7)",
     )
+    plan.add_argument("--strict", action="store_true", help="keep U even at twice the task managers")
     plan.add_argument(
         "--bandwidth",
         type=float,
@@ -88,7 +89,7 @@ def _plan(args: argparse.Namespace) -> None:
         )
     written = [Path(args.out) / name for name in FILES] if args.out else []
     refuse_overwriting([args.plot, *written], [args.job, args.costs, args.earlier])
-    options = {name: getattr(args, name) for name in ("costs", "earlier", "poll_seconds")}
+    options = {name: getattr(args, name) for name in ("strict", "costs", "earlier", "poll_seconds")}
     plan = flink.plan(
         args.job,
         args.rate,

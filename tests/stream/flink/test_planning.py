@@ -223,3 +223,30 @@ def test_jobs_that_cannot_be_planned(faults, profile, save, details):
         flink.plan(profile(READ), 100, 4, 4)
     with pytest.raises(InputError, match="not an id that Flink gives"):
         flink.plan(profile(READ, ("a'; DROP", "HASH", [100], 1)), 100, 4, 4).to_dict()
+
+
+def test_skew_may_use_half_of_the_headroom_where_that_halves_the_task_managers(profile):
+    job = profile(READ, ("count", "HASH", [20, 40, 20, 20], 8), cpu=[0.01])
+    # The key has 20% of the records. At 330 a second, 8 tasks leave its own 79% busy, and 16 tasks 66%.
+    plan = flink.plan(job, 330)
+    assert (plan.parallelism["count"], plan.task_managers, plan.strict_task_managers) == (8, 2, 4)
+    assert "79%, above the 70% utilisation" in " ".join(plan.explain().split())
+    assert flink.plan(job, 330, strict=True).max_rate >= 330 / 0.7
+    assert flink.plan(job, 360).parallelism["count"] > 8  # 86% is too much.
+
+
+@pytest.mark.parametrize(
+    ("cost", "cpu", "task_managers"),
+    [(1, [0.26], 1), (1, [0.29], 2), (2.5, [], 2), (10, [0.01], 2)],
+    ids=["CPU at 78%", "CPU at 87%", "no CPU time", "even threads at 75%"],
+)
+def test_only_loads_that_a_profile_overstates_may_pass_the_utilisation(profile, cost, cpu, task_managers):
+    job = profile(READ, ("call", "REBALANCE", [50, 50], cost), cpu=cpu)
+    assert flink.plan(job, 300, slots=4, cores=1).task_managers == task_managers
+
+
+def test_an_asynchronous_vertex_is_in_doubt_until_its_cost_is_given(profile, save):
+    job = profile(READ, ("call", "REBALANCE", [100], 0.1), cpu=[0.01], call={"name": "async wait operator"})
+    assert "waits asynchronously" in flink.plan(job, 380).warnings[0]
+    corrected = flink.plan(job, 380, costs=save("id,busy_us_per_record\ncall,5000\n", "costs.csv"))
+    assert (corrected.parallelism["call"], corrected.warnings) == (3, ())

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from flink_lab.cases import CASES
 from flink_lab.cluster import WORKLOADS, flink_jars, flink_version, local_cluster
 
 from graphalloc import InputError
@@ -29,6 +30,10 @@ HOME = os.environ.get("GRAPHALLOC_FLINK_HOME")
 SLOW_STEP = (
     "read source 0 1 2000\ncall sleep 10000 1 2000 read route=rebalance\nend sink 0 1 0 call route=rebalance"
 )
+
+
+def is_flink_2():
+    return flink_version(flink_jars(HOME)).startswith("2.")
 
 
 @pytest.fixture(scope="module")
@@ -149,8 +154,19 @@ def test_the_written_config_sets_the_parallelism_before_flink_2_and_is_ignored_s
     with local_cluster(home=HOME, config=(tmp_path / "config.yaml").read_text()) as other:
         other.set_task_managers(1, 4)
         with other.running("Workload", job_file(other, SLOW_STEP), 60) as job:
-            is_flink_2 = flink_version(flink_jars(HOME)).startswith("2.")
-            assert other.wait_for_tasks(job) == (before if is_flink_2 else found.parallelism)
+            assert other.wait_for_tasks(job) == (before if is_flink_2() else found.parallelism)
+
+
+def test_the_written_sql_sets_the_parallelism_before_flink_2_and_is_ignored_since(flink, tmp_path):
+    statements = CASES["SQL lookup"].job
+    with flink.running("Auctions", job_file(flink, statements), 140) as job:
+        time.sleep(2)
+        before, found = flink.wait_for_tasks(job), plan(flink.rest.root, 230, 4, 4, poll_seconds=3)
+    assert before != found.parallelism
+    found.write(tmp_path)
+    statements = (tmp_path / "settings.sql").read_text() + statements
+    with flink.running("Auctions", job_file(flink, statements), 140) as job:
+        assert flink.wait_for_tasks(job) == (before if is_flink_2() else found.parallelism)
 
 
 @pytest.mark.parametrize("mode", ["NONE", "TASKS"])
@@ -160,10 +176,9 @@ def test_flink_fills_slots_as_modelled(mode):
         b sleep 1 1 8 a route=key tasks=3
         c sleep 1 1 8 b route=rebalance
         end sink 0 1 0 c route=rebalance tasks=2"""
-    is_flink_2 = flink_version(flink_jars(HOME)).startswith("2.")
-    if mode == "TASKS" and not is_flink_2:
+    if mode == "TASKS" and not is_flink_2():
         pytest.skip("Flink 1.20 has no such mode")
-    config = f"taskmanager.load-balance.mode: {mode}\n" + "jobmanager.scheduler: adaptive\n" * is_flink_2
+    config = f"taskmanager.load-balance.mode: {mode}\n" + "jobmanager.scheduler: adaptive\n" * is_flink_2()
     with local_cluster(home=HOME, config=config) as flink:
         flink.set_task_managers(3)
         with flink.running("Workload", job_file(flink, text), 100) as job:

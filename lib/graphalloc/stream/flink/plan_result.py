@@ -29,6 +29,7 @@ class Plan:
         highest_rate: Where the target is out of reach, the most that any parallelism and cluster give.
         reason: Why it is out of reach.
         curve: The highest rate on each number of task managers, with the best parallelism for it.
+        strict_task_managers: What keeping the utilisation would take, where the plan exceeds it to save half.
         with_groups: The plan with slot sharing groups, where they clearly beat Flink's own filling.
         warnings: What the profile and the plan leave in doubt.
     """
@@ -41,6 +42,7 @@ class Plan:
     highest_rate: float | None = None
     reason: Limit | None = None
     curve: dict[int, float] = field(default_factory=dict)
+    strict_task_managers: int | None = None
     with_groups: "Plan | None" = None
     warnings: tuple[str, ...] = ()
 
@@ -161,6 +163,8 @@ class Plan:
             "rate": self.rate,
             "profiled_rate": scaling.rate,
             "utilisation": self.utilisation,
+            "load": self.rate / self.max_rate,
+            "strict_task_managers": self.strict_task_managers,
             "feasible": self.feasible,
             "changes": self.changes,
             "parallelism": self.parallelism,

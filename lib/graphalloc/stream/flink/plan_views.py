@@ -64,6 +64,11 @@ def _answer(plan: dict[str, Any]) -> str:
     )
     if load <= plan["utilisation"] * (1 + 1e-6):
         return f"{start} Nothing is then more than {load:.0%} busy."
+    if strict := plan["strict_task_managers"]:
+        return (
+            f"{start} The load is then {load:.0%}, above the {plan['utilisation']:.0%} utilisation, set by "
+            f"{plan['limit']['text']}. For more headroom, --strict takes {strict:,} task managers."
+        )
     return (
         f"{start} The {plan['utilisation']:.0%} utilisation cannot be kept at a reasonable size: the load is "
         f"{load:.0%}, set by {plan['limit']['text']}."

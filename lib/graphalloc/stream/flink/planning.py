@@ -1,7 +1,6 @@
 """Planning a Flink job for a rate: its parallelism, its task managers and what limits it."""
 
 import json
-import re
 import warnings
 from collections import Counter
 from dataclasses import replace
@@ -33,6 +32,7 @@ def plan(
     cores: float | None = None,
     utilisation: float = 0.7,
     *,
+    strict: bool = False,
     bandwidth_mbps: float = 10_000,
     costs: PathLike | None = None,
     earlier: PathLike | None = None,
@@ -46,6 +46,8 @@ def plan(
         slots: The slots of a task manager; by default as profiled.
         cores: The cores of a task manager, each as fast as a profiled one; by default as profiled.
         utilisation: How busy any thread, CPU or link may be at the target.
+        strict: Keep the utilisation even at twice the task managers. Otherwise a skewed vertex or a measured
+            CPU, whose loads a profile overstates, may then use up half of the headroom; the plan says so.
         bandwidth_mbps: A task manager's network, in each direction. Flink does not report it.
         costs: A costs file, as for `read_graph`. A parallelism that it changes is kept.
         earlier: As for `read_graph`.
@@ -71,14 +73,17 @@ def plan(
 
     def plan_with(groups: Indices) -> tuple[Plan, Search]:
         growth = float(rate) / scaling.rate
-        search = Search(deployer, groups, slots, growth, float(utilisation), _can_balance(read))
+        search = Search(deployer, groups, slots, growth, float(utilisation), leeway=False)
         after, fastest = search.best()
         top = fastest.growth if fastest else search.ceiling
         reason = deployer.limit(fastest) if fastest else deployer.thread_limit(scaling.tasks(scaling.most))
         found = Plan(deployer, float(rate), float(utilisation), before, after)
-        return found if found.feasible else replace(
-            found, highest_rate=top * scaling.rate, reason=reason
-        ), search
+        if not found.feasible:
+            return replace(found, highest_rate=top * scaling.rate, reason=reason), search
+        eased = Search(deployer, groups, slots, growth, float(utilisation), leeway=True)
+        if not strict and (smaller := eased.fewest(most=found.task_managers // 2)):
+            found = replace(found, after=smaller, strict_task_managers=found.task_managers)
+        return found, search
 
     found, search = plan_with(groups)
     count = found.task_managers
@@ -116,11 +121,6 @@ def _check_plannable(job: Job, source: str) -> None:
             f"{source}: the job is one chain, whose records these details do not count. Profile it with "
             "`graphalloc flink profile`, or give source_rate and cpu_us_per_record in a costs file."
         )
-
-
-def _can_balance(job: Job) -> bool:
-    """Flink 2.2 has the TASKS mode. Flink 1.20 fails to start with it, so the version must be known."""
-    return tuple(map(int, re.findall(r"\d{1,4}", job.snapshot.flink_version)[:2])) >= (2, 2)
 
 
 def _as_profiled(deployer: Deployer, groups: Indices, slots: int) -> Deployment:
@@ -194,13 +194,16 @@ def _doubts(found: Plan) -> list[str]:
                 v in keyed and rises and vertex.task_records is not None and old[v] == 1
             ),
             "the load of {} is a guess, so its parallelism may be too low.": vertex.is_assumed,
+            "{} waits asynchronously, which shows as busy time only once its capacity is full, so the rate "
+            "may be far too high. Give its latency over its capacity as `busy_us_per_record` in a costs "
+            "file.": vertex.is_asynchronous,
             "the forward edge into {} gets unequal ends, so Flink will deal its records out in turn. Do not "
             "apply this if their order or their partition matters.": v in unequal,
         }
         for text in [text for text, holds in checks.items() if holds]:
             doubts.setdefault(text, []).append(scaling.labels[v])
     texts = [text.format(listed(labels)) for text, labels in doubts.items()]
-    if "measured" in job.origins and all(vertex.busy_seconds is None for vertex in job.vertices):
+    if "measured" in job.origins and not job.has_cpu_time:
         texts.append("the profile has no CPU time, so all busy time is taken as CPU, and fewer cores may do.")
     if not found.feasible and found.task_managers > MAX_TASK_MANAGERS / 2:
         texts.append(f"plans stop at {MAX_TASK_MANAGERS:,} task managers. Larger ones may give more.")

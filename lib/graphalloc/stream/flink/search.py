@@ -1,5 +1,6 @@
 """Finding the fewest task managers, and a parallelism for them, that take a job to a rate."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cache
@@ -20,33 +21,34 @@ _TRIMMING_STEPS = 8
 class Search:
     """The deployments of a job, judged against one `growth` at one utilisation.
 
-    `ceiling` is the growth that the threads allow at any parallelism, and `reach` what is aimed at.
+    `ceiling` is the growth that the threads allow at any parallelism, and `reach` what is aimed at. With
+    `leeway`, the loads that the profile overstates may use up half of the headroom: a skewed vertex's, whose
+    excess is all taken as one key, and measured CPU time, whose fixed part is taken to grow with the rate.
     """
 
     def __init__(
-        self,
-        deployer: Deployer,
-        groups: Indices,
-        slots: int,
-        growth: float,
-        utilisation: float,
-        can_balance: bool,
+        self, deployer: Deployer, groups: Indices, slots: int, growth: float, utilisation: float, leeway: bool
     ) -> None:
         self.deployer, self.scaling, self.groups, self.slots = deployer, deployer.scaling, groups, slots
-        self.utilisation, self.can_balance = utilisation, can_balance
+        job, eased = self.scaling.job, (1 + utilisation) / 2 if leeway else utilisation
+        # Flink 2.2 has the TASKS mode. Flink 1.20 fails to start with it, so the version must be known.
+        self._can_balance = tuple(map(int, re.findall(r"\d{1,4}", job.snapshot.flink_version)[:2])) >= (2, 2)
+        self._most_busy = np.where(self.scaling.hot > 0, eased, utilisation)
+        self._most_cpu = eased if job.has_cpu_time and growth > 1 else utilisation
+        self._most_traffic = utilisation
         self._ceilings = 1 / np.maximum(1e-12, self.scaling.tasks(self.scaling.most).threads)
         self.ceiling = float(self._ceilings.min())
         self._aim(min(growth, self.ceiling), is_reachable=growth * _EXACT <= self.ceiling)
 
     def best(self) -> tuple[Deployment, Deployment | None]:
         """The plan; and the fastest deployment of all, if cores or links put the growth out of reach."""
-        if found := self._fewest(_EXACT):
+        if found := self.fewest():
             return found, None
         fastest = max(self._every_option(), key=lambda option: option.growth)
         if falls_short := fastest.growth < self.reach * _EXACT:
             self._aim(fastest.growth, is_reachable=False)
         options = [option for option in self._every_option() if option.growth >= self._required] or [fastest]
-        found = self._fewest(min(_EXACT, max(map(self._headroom, options)) / _NEAR))
+        found = self.fewest(min(_EXACT, max(map(self._headroom, options)) / _NEAR))
         found = found or fastest
         return found, max(found, fastest, key=lambda option: option.growth) if falls_short else None
 
@@ -57,28 +59,31 @@ class Search:
     def _aim(self, reach: float, *, is_reachable: bool) -> None:
         self.reach, self._required = reach, reach * _EXACT if is_reachable else reach / _NEAR * _EXACT
         affordable = np.maximum(self._ceilings / np.where(self.scaling.hot > 0, _NEAR, 1), self._required)
-        self._thread_aims = np.minimum(reach / self.utilisation, affordable)
+        self._thread_aims = np.minimum(reach / self._most_busy, affordable)
         self._base = self.scaling.narrowest(self._thread_aims)
         self._options = cache(self._list_options)
 
     def _headroom(self, option: Deployment) -> float:
         """1 or more if every thread, CPU and link has the room that is aimed at."""
         threads = float((option.tasks.threads * self._thread_aims).max())
-        return 1 / max(1e-12, threads, option.loads.worst_device * self.reach / self.utilisation)
+        cpu, link = option.loads.cpu.max(), max(option.loads.sent.max(), option.loads.received.max())
+        return 1 / max(1e-12, threads, self.reach * max(cpu / self._most_cpu, link / self._most_traffic))
 
     def _every_option(self) -> list[Deployment]:
         # Beyond a task manager for each slot of the widest job, nothing changes.
         last = bisect_left(COUNTS, self._slots_of(self.scaling.most))
         return [option for count in COUNTS[: last + 1] for option in self._options(count)]
 
-    def _fewest(self, headroom: float) -> Deployment | None:
+    def fewest(self, headroom: float = _EXACT, most: int = MAX_TASK_MANAGERS) -> Deployment | None:
+        """The smallest deployment with this share of the room that is aimed at, on `most` task managers."""
+
         def suffices(option: Deployment) -> bool:
             return self._headroom(option) >= headroom and option.growth >= self._required
 
-        cores = self.scaling.tasks(self.scaling.least).cores.sum() * self.reach / self.utilisation
+        cores = self.scaling.tasks(self.scaling.least).cores.sum() * self.reach / self._most_cpu
         lowest = max(1, int(np.ceil(cores * headroom / self.deployer.cores * _EXACT)))
         widest = max(lowest, self._slots_of(self.scaling.most))
-        for count in [count for count in sorted({lowest, *COUNTS}) if lowest <= count <= MAX_TASK_MANAGERS]:
+        for count in [count for count in sorted({lowest, most, *COUNTS}) if lowest <= count <= most]:
             if any(map(suffices, self._options(count))):
                 between = range(lowest, count)
                 count = lowest + bisect_left(
@@ -108,7 +113,7 @@ class Search:
         balanced.append((self._spaced(count * fewest), fewest, True))
         return [
             self.deployer.deploy(widths, self.groups, slots, balanced=is_balanced)
-            for widths, slots, is_balanced in plain + balanced * self.can_balance
+            for widths, slots, is_balanced in plain + balanced * self._can_balance
             if self._slots_of(widths) <= count * slots and (not is_balanced or self._take_turns(widths))
         ]
 

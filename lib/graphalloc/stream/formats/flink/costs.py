@@ -133,13 +133,16 @@ def _plain(name: str) -> str:
 
 
 def _apply_row(row: dict[str, float], where: str, vertex: Vertex, outputs: list[Edge]) -> None:
+    measured = vertex.thread_seconds
     if "ipt" in row and "cpu_us_per_record" in row:
         raise InputError(f"{where} gives both ipt and cpu_us_per_record. Keep one.")
     if "ipt" in row or "cpu_us_per_record" in row:
         vertex.cpu_seconds = (row.get("ipt", 0) / CORE_MIPS + row.get("cpu_us_per_record", 0)) / 1e6
         vertex.busy_seconds = None
     if "busy_us_per_record" in row:
-        vertex.busy_seconds = row["busy_us_per_record"] / 1e6
+        given = row["busy_us_per_record"] / 1e6
+        vertex.is_asynchronous &= given <= 1.001 * measured  # A template's own figure corrects nothing.
+        vertex.busy_seconds = given
     counts = {
         key: check_parallelism(whole(row[key], f"{where}, {key}"), f"{where}, {key}")
         for key in ("parallelism", "splits")

@@ -45,6 +45,7 @@ class Vertex:
         group: Its slot sharing group.
         stated_parallelism: The job's own parallelism, where a costs file gives another.
         is_assumed: Whether `cpu_seconds` is a guess.
+        is_asynchronous: Whether it waits for answers off its thread, for a time that is unknown.
         task_records: The records that each task took in the profile.
         task_busy: Each task's busy time in the profile, in any unit.
         task_managers: Where each task ran.
@@ -64,6 +65,7 @@ class Vertex:
     stated_parallelism: int | None = None
     finished: bool = False
     is_assumed: bool = False
+    is_asynchronous: bool = False
     task_records: Floats | None = None
     task_busy: Floats | None = None
     task_managers: tuple[str, ...] = ()
@@ -106,6 +108,11 @@ class Job:
         for vertex in self.vertices:
             check_parallelism(vertex.parallelism, f"the parallelism of {shown(vertex.name)}")
         self.vertex_graph()  # Refuses a cycle.
+
+    @property
+    def has_cpu_time(self) -> bool:
+        """Whether any vertex's CPU time is known apart from its busy time."""
+        return any(vertex.busy_seconds is not None for vertex in self.vertices)
 
     def labels(self) -> list[str]:
         """A short, distinct name for each vertex: that of its first operator, with its id if need be."""

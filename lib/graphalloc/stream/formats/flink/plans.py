@@ -23,6 +23,7 @@ _PATTERNS = {
 } | dict.fromkeys(("REBALANCE", "SHUFFLE", "CUSTOM", "RANGE", "ANY"), Pattern.ALL_TO_ALL)
 _NUMBERED_OPERATOR = re.compile(r"\[(\d+)\]:(\w+)")
 _WIRING_NODE = re.compile(r"(stream|batch)-exec-(exchange|union)(_\d+)?")
+_ASYNCHRONOUS = re.compile(r"async wait operator|async=\[(?!false)|Async(Calc|Correlate)")
 _MAX_COMPILED_EDGES = 100_000
 
 
@@ -129,6 +130,7 @@ class _PlanReader:
             # After a rescale the plan can keep an old parallelism, so the running vertex's counts.
             tasks = known.parallelism if known.parallelism > 0 else self.parallelism(node)
             vertex = Vertex(node.id, chain, tasks, chain, splits=known.splits or None, group=known.group)
+            vertex.is_asynchronous = bool(_ASYNCHRONOUS.search(f"{chain} {node.description}"))
             vertex.max_parallelism = known.max_parallelism if known.max_parallelism >= tasks else None
             vertex.task_managers = tuple(task.taskmanager_id for task in known.subtasks)
             vertices.append(vertex)
