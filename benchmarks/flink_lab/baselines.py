@@ -6,9 +6,19 @@ hold the widest vertex. In service both would measure again and take further ste
 
 import math
 from collections.abc import Callable
+from pathlib import Path
 
+from graphalloc.stream.formats.fields import convert
 from graphalloc.stream.formats.flink.job import Job, Pattern, Vertex
-from graphalloc.stream.formats.flink.window import BUSY, Window
+from graphalloc.stream.formats.flink.reading import load_job, measured_job
+from graphalloc.stream.formats.flink.window import BUSY, Snapshot, Window, window_of
+
+
+def read(path: Path) -> tuple[Job, Window]:
+    """What both rules see of a profile."""
+    profile = load_job(path, 0)
+    job = measured_job(profile, path, None, None, needs_counters=True)
+    return job, window_of(convert(profile, list[Snapshot]))
 
 
 def autoscaler(job: Job, window: Window, growth: float, utilisation: float) -> dict[str, int]:

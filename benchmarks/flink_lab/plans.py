@@ -19,11 +19,10 @@ from flink_lab.cases import Case
 from flink_lab.cluster import LocalCluster, flink_jars, flink_version, local_cluster
 from graphalloc.io.files import write_text
 from graphalloc.stream import flink
-from graphalloc.stream.flink import settings
 from graphalloc.stream.flink.export import GROUPS_FILE
+from graphalloc.stream.flink.settings import OVERRIDES, Settings
 from graphalloc.stream.formats.fields import convert
 from graphalloc.stream.formats.flink.profiler import poll_job
-from graphalloc.stream.formats.flink.reading import measured_job
 from graphalloc.stream.formats.flink.window import RECORDS_IN, Snapshot, Window, window_of
 
 UTILISATION = 0.7
@@ -52,8 +51,7 @@ class Lab:
             plan = flink.plan(
                 profile_file, case.target, case.slots, 1, bandwidth_mbps=case.link_mbps or 10_000
             )
-        answer, window = plan.to_dict(), _window(profile)
-        job = measured_job(profile, profile_file, None, None, needs_counters=True)
+        answer, (job, window) = plan.to_dict(), baselines.read(profile_file)
         choices = {"plan": _choice(plan)}
         for rule in (baselines.autoscaler, baselines.ds2):
             chosen = rule(job, window, case.target / answer["profiled_rate"], UTILISATION)
@@ -104,7 +102,7 @@ class Lab:
                 time.sleep(WARMING_SECONDS)
         with self._running(case, 0, parallelism, *groups) as address:
             time.sleep(SETTLING_SECONDS)
-            window = _window(poll_job(address, MEASURED_SECONDS))
+            window = window_of(convert(poll_job(address, MEASURED_SECONDS), list[Snapshot]))
         source, *_, sink = (vertex.id for vertex in profile.last.vertices)
         selectivity = profile.vertices[sink].total(RECORDS_IN) / profile.vertices[source].source_records
         at_sink = window.vertices[sink].total(RECORDS_IN) / selectivity
@@ -127,21 +125,14 @@ class Lab:
     ) -> Iterator[str]:
         """The address of the unchanged job, once it runs at `parallelism`."""
         (file := self.flink.folder / "job.txt").write_text(case.job)
-        overrides = {}
-        if parallelism and not self.is_adaptive:
-            written = settings.options(parallelism, case.slots, balanced=False, version=self.version)
-            overrides = {settings.OVERRIDES: written[settings.OVERRIDES]}
+        settings = Settings(parallelism or {}, len(self.flink.processes) - 1, self.flink.size[0], 1)
+        overrides = {OVERRIDES: settings.options[OVERRIDES]} if parallelism and not self.is_adaptive else {}
         with self.flink.running(case.main_class, file, rate, *groups, settings=overrides) as job:
             if parallelism and self.is_adaptive:
-                count, slots = len(self.flink.processes) - 1, self.flink.size[0]
-                settings.rescale(self.flink.rest.root, job, parallelism, count, slots, False)
+                settings.rescale(self.flink.rest.root, job)
             self.flink.wait_for_tasks(job, parallelism)
             yield f"{self.flink.rest.root}/jobs/{job}"
 
 
 def _choice(plan: flink.Plan) -> tuple[dict[str, int], int, int, str]:
     return plan.parallelism, plan.task_managers, plan.slots, plan.settings["taskmanager.load-balance.mode"]
-
-
-def _window(profile: list[Any]) -> Window:
-    return window_of(convert(profile, list[Snapshot]))

@@ -34,27 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _add_plan_arguments(plan: argparse.ArgumentParser) -> None:
     plan.add_argument("job", metavar="JOB", help="a profile, job details or a REST address")
+    plan.add_argument("--rate", type=float, required=True, help="records a second, over all sources")
+    plan.add_argument("--slots", type=int, help="of a task manager (default: as profiled)")
+    plan.add_argument("--cores", type=float, help="of a task manager (default: as profiled)")
+    plan.add_argument("--bandwidth", type=float, default=10_000, help="its Mbit/s (default: 10,000)")
     plan.add_argument(
-        "--rate", type=float, required=True, metavar="R", help="records a second, over all sources"
+        "--utilisation", "--utilization", type=float, default=0.7, help="the highest load (default: 0.7)"
     )
-    plan.add_argument("--slots", type=int, metavar="S", help="of a task manager (default: as profiled)")
-    plan.add_argument("--cores", type=float, metavar="C", help="of a task manager (default: as profiled)")
-    plan.add_argument(
-        "--utilisation",
-        "--utilization",
-        type=float,
-        default=0.7,
-        metavar="U",
-        help="the highest load (default: 0.7)",
-    )
-    plan.add_argument("--strict", action="store_true", help="keep U even at twice the task managers")
-    plan.add_argument(
-        "--bandwidth",
-        type=float,
-        default=10_000,
-        metavar="MBPS",
-        help="of a task manager (default: 10,000 Mbit/s)",
-    )
+    plan.add_argument("--strict", action="store_true", help="keep it even at twice the task managers")
     plan.add_argument("--costs", metavar="FILE", help="costs CSV; `graphalloc flink template` writes one")
     plan.add_argument("--earlier", metavar="FILE", help="an earlier snapshot of the same job's details")
     add_polling_argument(plan)
@@ -89,15 +76,9 @@ def _plan(args: argparse.Namespace) -> None:
         )
     written = [Path(args.out) / name for name in FILES] if args.out else []
     refuse_overwriting([args.plot, *written], [args.job, args.costs, args.earlier])
-    options = {name: getattr(args, name) for name in ("strict", "costs", "earlier", "poll_seconds")}
+    names = ("rate", "slots", "cores", "utilisation", "strict", "costs", "earlier", "poll_seconds")
     plan = flink.plan(
-        args.job,
-        args.rate,
-        args.slots,
-        args.cores,
-        args.utilisation,
-        bandwidth_mbps=args.bandwidth,
-        **options,
+        args.job, bandwidth_mbps=args.bandwidth, **{name: getattr(args, name) for name in names}
     )
     if args.out:
         plan.write(args.out)

@@ -9,18 +9,10 @@ from flink_lab.cases import CASES
 from flink_lab.workloads import workload_text
 
 from graphalloc.stream import flink
-from graphalloc.stream.formats.fields import convert
-from graphalloc.stream.formats.flink.reading import measured_job
-from graphalloc.stream.formats.flink.window import Snapshot, window_of
 
 
 def test_the_autoscaler_goes_by_the_busiest_task_and_ds2_by_the_mean(profile):
-    path = profile(("read", "", [100], 3), ("count", "HASH", [20, 40, 20, 20], 10))
-    content = json.loads(path.read_text())
-    job, window = (
-        measured_job(content, path, None, None, needs_counters=True),
-        window_of(convert(content, list[Snapshot])),
-    )
+    job, window = baselines.read(profile(("read", "", [100], 3), ("count", "HASH", [20, 40, 20, 20], 10)))
     # At three times the rate, 4 x 0.4 x 3 / 0.7 is 6.9 tasks, raised to a divisor of 128; 3 / 0.7 is 4.3.
     assert baselines.autoscaler(job, window, 3, 0.7) == {"read": 2, "count": 8}
     assert baselines.ds2(job, window, 3, 0.7) == {"read": 2, "count": 5}

@@ -180,6 +180,19 @@ def test_the_command_writes_what_flink_reads(faults, tmp_path, capsys):
     assert "<svg" in (tmp_path / "plan.svg").read_text()
 
 
+@pytest.mark.parametrize(("version", "is_warned"), [("1.20.5", False), ("2.3.0", True), ("", True)])
+def test_the_report_and_the_files_say_where_flink_ignores_the_overrides(
+    profile, tmp_path, version, is_warned
+):
+    job = profile(READ, ("call", "REBALANCE", [100], 6), cpu=[0.01], job={"flink-version": version})
+    plan = flink.plan(job, 400)
+    plan.write(tmp_path)
+    files = [
+        (tmp_path / name).read_text() for name in ("config.yaml", "settings.sql", "flinkdeployment.yaml")
+    ]
+    assert ["FLINK-38770" in text for text in (plan.explain(), *files)] == [is_warned] * 4
+
+
 def test_writing_replaces_an_earlier_plan_but_not_the_users_own_config(faults, tmp_path):
     plan = flink.plan(faults / "flink-orders.json", 1000, 4, 4)
     plan.write(tmp_path)
@@ -230,7 +243,7 @@ def test_skew_may_use_half_of_the_headroom_where_that_halves_the_task_managers(p
     # The key has 20% of the records. At 330 a second, 8 tasks leave its own 79% busy, and 16 tasks 66%.
     plan = flink.plan(job, 330)
     assert (plan.parallelism["count"], plan.task_managers, plan.strict_task_managers) == (8, 2, 4)
-    assert "79%, above the 70% utilisation" in " ".join(plan.explain().split())
+    assert "above the 70% utilisation: the load is 79%" in " ".join(plan.explain().split())
     assert flink.plan(job, 330, strict=True).max_rate >= 330 / 0.7
     assert flink.plan(job, 360).parallelism["count"] > 8  # 86% is too much.
 

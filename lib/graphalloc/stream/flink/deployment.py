@@ -1,17 +1,16 @@
 """How Flink fills task managers with a job's tasks, and what limits the job then."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from graphalloc.stream.cluster import Cluster
 from graphalloc.stream.flink.layout import Indices, group_widths
 from graphalloc.stream.flink.scaling import Scaling, Tasks, max_parallelism
 from graphalloc.stream.formats.fields import shown
 from graphalloc.stream.formats.flink.job import CORE_MIPS, FLINK_TRANSFER_IPB, Pattern
 from graphalloc.stream.formats.flink.tasks import SHUFFLES
 from graphalloc.stream.graph import Floats
-from graphalloc.stream.problem import Loads, Problem
+from graphalloc.stream.problem import Loads
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Limit:
 
 @dataclass(frozen=True, eq=False)
 class Deployment:
-    """A job's tasks on task managers of `slots` slots, with their `loads` at the profiled rate.
+    """A job's tasks on task managers of `slots` slots and these `cores`, with `loads` at the profiled rate.
 
     `balanced` is Flink's `taskmanager.load-balance.mode: TASKS`. `observed` marks the tasks' real places.
     """
@@ -38,7 +37,7 @@ class Deployment:
     groups: Indices
     slots: int
     balanced: bool
-    cluster: Cluster
+    cores: list[float]
     placement: Indices
     loads: Loads
     observed: bool = False
@@ -50,10 +49,11 @@ class Deployment:
 
 
 class Deployer:
-    """Puts one job on task managers of one size, and has the simulator load them."""
+    """Puts one job on task managers of one size, and adds up their loads."""
 
     def __init__(self, scaling: Scaling, cores: float, bandwidth_mbps: float) -> None:
         self.scaling, self.cores, self.bandwidth_mbps = scaling, cores, bandwidth_mbps
+        self._link_bytes = bandwidth_mbps * 1e6 / 8
         edges, self._graph = scaling.job.edges, scaling.job.vertex_graph()
         self._edges_of = [
             np.flatnonzero([edge.pattern in patterns for edge in edges])
@@ -70,22 +70,13 @@ class Deployer:
         cpu, network = (np.bincount(slot, load) for load in self.task_loads(tasks))
         rank = np.argsort(np.argsort(-np.maximum(cpu, network).round(12), kind="stable"))
         placement = (rank // slots)[slot]
-        cluster = self.cluster([self.cores] * (placement.max() + 1))
-        loads = self.loads(tasks, cluster, placement)
-        return Deployment(tasks, groups, slots, balanced, cluster, placement, loads)
+        cores = [self.cores] * (placement.max() + 1)
+        loads = self.loads(tasks, cores, placement)
+        return Deployment(tasks, groups, slots, balanced, cores, placement, loads)
 
-    def cluster(self, cores: list[float]) -> Cluster:
-        """Task managers with these cores."""
-        mips = cores[0] * CORE_MIPS if len(set(cores)) == 1 else [each * CORE_MIPS for each in cores]
-        return Cluster(len(cores), mips, self.bandwidth_mbps, transfer_ipb=FLINK_TRANSFER_IPB)
-
-    def loads(self, tasks: Tasks, cluster: Cluster, placement: Indices) -> Loads:
-        """The simulator's loads, with each task manager's tasks merged into one node.
-
-        Only a task manager's total traffic counts, so all of it passes through a switch, as one more device.
-        That spares the simulator a stream for every pair of tasks.
-        """
-        n, graph = cluster.devices, self._graph
+    def loads(self, tasks: Tasks, cores: list[float], placement: Indices) -> Loads:
+        """The simulator's loads, summed by task manager, which spares a stream for every pair of tasks."""
+        n, graph = len(cores), self._graph
 
         def by_manager(weights: Floats) -> np.ndarray:
             return np.bincount(tasks.vertex_of * n + placement, weights, graph.n_operators * n).reshape(-1, n)
@@ -101,19 +92,10 @@ class Deployer:
                 arriving = by_manager(weights)[graph.receivers[edges]]
                 sent += (leaving * (arriving.sum(axis=1, keepdims=True) - arriving)).sum(axis=0)
                 received += (arriving * (leaving.sum(axis=1, keepdims=True) - leaving)).sum(axis=0)
-        managers, switch, mips = np.arange(n), np.full(n, n), cluster.device_mips
-        merged = replace(
-            Problem.of(
-                graph, Cluster(n + 1, mips.mean(), self.bandwidth_mbps, transfer_ipb=FLINK_TRANSFER_IPB)
-            ),
-            cpu=np.bincount(placement, tasks.cores, n + 1) * CORE_MIPS / mips.mean(),
-            cpu_capacity=np.r_[mips / mips.mean(), 1],
-            traffic=8 * np.r_[sent, received] / (self.bandwidth_mbps * 1e6),
-            senders=np.r_[managers, switch],
-            receivers=np.r_[switch, managers],
-        )
-        loads = merged.loads(np.arange(n + 1))
-        return Loads(loads.cpu[:n], loads.sent[:n], loads.received[:n], thread=float(tasks.threads.max()))
+        transfers = (sent + received) * FLINK_TRANSFER_IPB / (CORE_MIPS * 1e6)
+        cpu = (np.bincount(placement, tasks.cores, n) + transfers) / cores
+        thread = float(tasks.threads.max())
+        return Loads(cpu, sent / self._link_bytes, received / self._link_bytes, thread=thread)
 
     def limit(self, deployment: Deployment) -> Limit:
         """The busiest thread, CPU or link."""
@@ -146,16 +128,12 @@ class Deployer:
         elif 1 < width == max_parallelism(vertex):
             kind, text = "max parallelism", f"{name}, at its maxParallelism of {width}"
         else:
-            kind, text = (
-                "non-parallel vertex",
-                f"{name}, a non-parallel vertex: one thread takes every record",
-            )
+            kind, text = "non-parallel vertex", f"{name}, a non-parallel vertex: one thread takes all records"
         return Limit(kind, vertex.id, text)
 
     def task_loads(self, tasks: Tasks) -> tuple[Floats, Floats]:
         """Each task's share of a task manager's CPU, and of its link if all its streams crossed it."""
-        bits = 8 * self._vertex_bytes[tasks.vertex_of] * tasks.share
-        return tasks.cores / self.cores, bits / (self.bandwidth_mbps * 1e6)
+        return tasks.cores / self.cores, self._vertex_bytes[tasks.vertex_of] * tasks.share / self._link_bytes
 
     def _slot_of_each_task(self, tasks: Tasks, groups: Indices, balanced: bool) -> Indices:
         """Slot i of a group holds task i of each vertex. Balanced, the narrower vertices take turns."""

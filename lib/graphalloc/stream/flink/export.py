@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from graphalloc.errors import DataWarning, InputError
 from graphalloc.io.files import PathLike, write_text
 from graphalloc.io.tables import write_csv
-from graphalloc.stream.flink import settings
 from graphalloc.stream.flink.layout import Indices, Layout, check_cluster
+from graphalloc.stream.flink.settings import Settings
 from graphalloc.stream.formats.fields import listed, shown
 from graphalloc.stream.formats.flink.job import CORE_MIPS
 from graphalloc.stream.simulator import Simulation
@@ -46,18 +46,13 @@ def write_groups(result: Simulation, folder: PathLike) -> "pd.DataFrame":
     )
     write_group_files(folder, _keys(layout), [vertex.label for vertex in layout.vertices], groups)
     write_csv(table, Path(folder) / "groups.csv")
-    changed = [vertex.label for vertex in layout.vertices if vertex.stated_parallelism]
-    if changed and layout.plan.startswith("REST"):
-        parallelism = {vertex.id: vertex.parallelism for vertex in layout.vertices}
-        options = settings.options(parallelism, 1, balanced=False, version="")
-        count, cores = int(layout.group_widths(groups).sum()), result.cluster.device_mips[0] / CORE_MIPS
-        settings.write_files(folder, options, parallelism, count, cores)
-    if changed:
-        remedy = (
-            f"Apply {Path(folder) / 'config.yaml'} too"
-            if layout.plan.startswith("REST")
-            else "Set it in the job"
-        )
+    if changed := [vertex.label for vertex in layout.vertices if vertex.stated_parallelism]:
+        remedy = "Set it in the job"
+        if layout.plan.startswith("REST"):
+            count, cores = int(layout.group_widths(groups).sum()), result.cluster.device_mips[0] / CORE_MIPS
+            parallelism = {vertex.id: vertex.parallelism for vertex in layout.vertices}
+            Settings(parallelism, count, 1, cores).write(folder)
+            remedy = f"Apply {Path(folder) / 'config.yaml'} too"
         message = f"the groups are for the costs file's parallelism of {listed(changed)}. {remedy}."
         warnings.warn(message, DataWarning, stacklevel=2)
     return table
@@ -75,9 +70,7 @@ def write_group_files(folder: PathLike, keys: list[str], labels: list[str], grou
 def _keys(layout: Layout) -> list[str]:
     """The key by which the Java class finds each vertex in the running program."""
     if layout.plan == "CAPSys profile":
-        raise InputError(
-            "a CAPSys profile has no Flink ids to apply groups by. Read the job from Flink itself."
-        )
+        raise InputError("a CAPSys profile has no Flink ids to apply groups by. Read the job from Flink.")
     ids = [vertex.id for vertex in layout.vertices]
     for id_ in ids:
         if not re.fullmatch(r"\w+" if layout.plan.startswith("REST") else r"-?\d{1,18}", id_, re.ASCII):

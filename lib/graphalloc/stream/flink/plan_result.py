@@ -9,9 +9,12 @@ import numpy as np
 
 from graphalloc.errors import InputError
 from graphalloc.io.files import PathLike
-from graphalloc.stream.flink import plan_views, settings
+from graphalloc.stream.cluster import Cluster
+from graphalloc.stream.flink import plan_views
 from graphalloc.stream.flink.deployment import Deployer, Deployment, Limit
 from graphalloc.stream.flink.export import write_group_files
+from graphalloc.stream.flink.settings import Settings
+from graphalloc.stream.formats.flink.job import CORE_MIPS, FLINK_TRANSFER_IPB
 from graphalloc.stream.formats.flink.tasks import expand
 from graphalloc.stream.simulator import Simulation, simulate
 
@@ -55,7 +58,7 @@ class Plan:
     @property
     def task_managers(self) -> int:
         """How many task managers the plan takes."""
-        return self.after.cluster.devices
+        return len(self.after.cores)
 
     @property
     def slots(self) -> int:
@@ -86,14 +89,13 @@ class Plan:
     def changes(self) -> bool:
         """Whether the plan differs from the job as it runs."""
         old, new = self.before, self.after
-        same_size = (old.slots, old.cluster) == (new.slots, new.cluster) and not new.balanced
+        same_size = (old.slots, old.cores) == (new.slots, new.cores) and not new.balanced
         return not (same_size and np.array_equal(old.tasks.widths, new.tasks.widths))
 
     @property
     def settings(self) -> dict[str, str]:
         """The Flink options that apply the plan."""
-        version = self.deployer.scaling.job.snapshot.flink_version
-        return settings.options(self.parallelism, self.slots, balanced=self.after.balanced, version=version)
+        return self._settings.options
 
     def vertices(self) -> "pd.DataFrame":
         """A row for each vertex: its parallelism, and its busiest task's load at the target, then and now."""
@@ -115,14 +117,16 @@ class Plan:
         job = scaling.rescaled(self.after.tasks.widths)
         for vertex in job.vertices:
             vertex.rate = vertex.rate and vertex.rate * self.rate / scaling.rate
-        return simulate(expand(job), self.after.cluster, self.after.placement)
+        link = self.deployer.bandwidth_mbps
+        cluster = Cluster(self.task_managers, self.cores * CORE_MIPS, link, transfer_ipb=FLINK_TRANSFER_IPB)
+        return simulate(expand(job), cluster, self.after.placement)
 
     def write(self, folder: PathLike) -> None:
         """Write the settings for config.yaml, the SQL client and Kubernetes, and the rescale request.
 
         If there is a plan with groups, it goes to the folder `with-groups` inside.
         """
-        settings.write_files(folder, self.settings, self.parallelism, self.task_managers, self.cores)
+        self._settings.write(folder)
         if grouped := self.with_groups:
             inner = Path(folder) / "with-groups"
             grouped.write(inner)
@@ -136,10 +140,7 @@ class Plan:
                 f"the target is out of reach, so nothing was sent. Plan for at most "
                 f"{math.floor(self.max_rate):,} records a second, and apply that."
             )
-        job_id = self.deployer.scaling.job.snapshot.jid
-        settings.rescale(
-            address, job_id, self.parallelism, self.task_managers, self.slots, self.after.balanced
-        )
+        self._settings.rescale(address, self.deployer.scaling.job.snapshot.jid)
 
     def to_dict(self) -> dict[str, Any]:
         """The plan as JSON values. Loads are demand over capacity at the target."""
@@ -178,14 +179,19 @@ class Plan:
             "curve": [{"task_managers": count, "max_rate": rate} for count, rate in self.curve.items()],
             "with_groups": self.with_groups and self.with_groups.to_dict(),
             "settings": self.settings,
-            "rescale_request": settings.requirements(self.parallelism),
+            "rescale_request": self._settings.request,
             "warnings": list(self.warnings),
         }
+
+    @property
+    def _settings(self) -> Settings:
+        version, balanced = self.deployer.scaling.job.snapshot.flink_version, self.after.balanced
+        return Settings(self.parallelism, self.task_managers, self.slots, self.cores, balanced, version)
 
     def _summary(self, deployment: Deployment) -> dict[str, Any]:
         profiled, loads = self.deployer.scaling.rate, deployment.loads
         return {
-            "task_managers": deployment.cluster.devices,
+            "task_managers": len(deployment.cores),
             "slots": deployment.slots,
             "max_rate": deployment.growth * profiled,
             "limit": vars(self.deployer.limit(deployment)),

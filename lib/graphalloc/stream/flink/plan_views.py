@@ -7,6 +7,7 @@ import numpy as np
 
 from graphalloc.stream.flink.settings import FLINK_2_NOTE
 from graphalloc.stream.formats.fields import listed
+from graphalloc.wording import counted, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,32 +48,21 @@ def _answer(plan: dict[str, Any]) -> str:
     target, cores = f"{_rate(plan['rate'])} records/s", plan["cores"]
     size = f"{_managers(plan)} and {cores:g} core{'s' * (cores != 1)}"
     if not plan["feasible"]:
+        gives = f"The plan gives {_rate(plan['max_rate'])} on {size}."
         return (
             f"{target} is out of reach. The most that can be had is {_rate(plan['highest_rate'])} records/s, "
-            f"limited by {plan['reason']['text']}. "
-            + (
-                f"The plan gives {_rate(plan['max_rate'])} on {size}."
-                if plan["changes"]
-                else "Nothing would change."
-            )
+            f"limited by {plan['reason']['text']}. {gives if plan['changes'] else 'Nothing would change.'}"
         )
-    load = plan["rate"] / plan["max_rate"]
-    start = (
-        f"{target} needs {size}."
-        if plan["changes"]
-        else f"Nothing would change: the job takes {target} as it is."
-    )
-    if load <= plan["utilisation"] * (1 + 1e-6):
-        return f"{start} Nothing is then more than {load:.0%} busy."
+    start = f"{target} needs {size}" if plan["changes"] else f"Nothing would change: the job takes {target}"
+    if plan["load"] <= plan["utilisation"] * (1 + 1e-6):
+        return f"{start}. Nothing is then more than {plan['load']:.0%} busy."
+    load = f"the load is {plan['load']:.0%}, set by {plan['limit']['text']}"
     if strict := plan["strict_task_managers"]:
         return (
-            f"{start} The load is then {load:.0%}, above the {plan['utilisation']:.0%} utilisation, set by "
-            f"{plan['limit']['text']}. For more headroom, --strict takes {strict:,} task managers."
+            f"{start}. That is above the {plan['utilisation']:.0%} utilisation: {load}. For more headroom, "
+            f"--strict takes {strict:,} task managers."
         )
-    return (
-        f"{start} The {plan['utilisation']:.0%} utilisation cannot be kept at a reasonable size: the load is "
-        f"{load:.0%}, set by {plan['limit']['text']}."
-    )
+    return f"{start}. The {plan['utilisation']:.0%} utilisation cannot be kept at a reasonable size: {load}."
 
 
 def _highest(when: str, side: dict[str, Any]) -> str:
@@ -84,17 +74,11 @@ def _highest(when: str, side: dict[str, Any]) -> str:
 
 
 def _loads(plan: dict[str, Any]) -> str:
-    shown = _busiest(plan, _MOST_ROWS)
-    rows = [("Vertex", "Parallelism", "Load at the target")]
-    rows += [
-        (_name(row), f"{row['parallelism_before']} -> {row['parallelism']}", f"{old:.0%} -> {new:.0%}")
-        for row in shown
-        for old, new in [(row["busy_before"], row["busy"])]
-    ]
-    rows += [(name, "", f"{old:.0%} -> {new:.0%}") for name, old, new in _resources(plan)]
+    rows = [(name, tasks, f"{old:.0%} -> {new:.0%}") for name, tasks, old, new in _bars(plan, _MOST_ROWS)]
+    rows.insert(0, ("Vertex", "Parallelism", "Load at the target"))
     width = max(len(row[0]) for row in rows)
     lines = [f"{name:<{width}}  {tasks:>12}  {load:>18}" for name, tasks, load in rows]
-    if left_out := len(plan["vertices"]) - len(shown):
+    if (left_out := len(plan["vertices"]) - _MOST_ROWS) > 0:
         lines.append(f"The {left_out} least busy vertices are left out; the settings list them all.")
     return "\n".join(lines)
 
@@ -116,15 +100,8 @@ def draw(plan: dict[str, Any]) -> "Figure":
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
-    rows = [
-        (
-            f"{_name(row)} ({row['parallelism_before']} → {row['parallelism']})",
-            row["busy_before"],
-            row["busy"],
-        )
-        for row in _busiest(plan, _MOST_BARS)
-    ]
-    names, old, new = zip(*rows, *_resources(plan), strict=True)
+    names, tasks, old, new = zip(*_bars(plan, _MOST_BARS), strict=True)
+    labels = [f"{name} ({n.replace('->', '→')})" if n else name for name, n in zip(names, tasks, strict=True)]
     heights = [0.7 + 0.36 * len(names), 2.6]
     figure = Figure(figsize=(8, sum(heights) + 1.2), layout="constrained")
     bars, curve = figure.subplots(2, height_ratios=heights)
@@ -133,7 +110,7 @@ def draw(plan: dict[str, Any]) -> "Figure":
         bars.bar_label(drawn, [f"{load:.0%}" for load in loads], padding=2, fontsize=8)
     bars.axvline(1, color=_MARK, label="capacity")
     bars.axvline(plan["utilisation"], color=_MARK, linestyle=":", label="utilisation")
-    bars.set_yticks(range(len(names)), names, parse_math=False)
+    bars.set_yticks(range(len(names)), labels, parse_math=False)
     bars.set(xlabel=f"Predicted load at {_rate(plan['rate'])} records/s", ylim=(len(names) - 0.4, -0.6))
     bars.margins(x=0.1)
     bars.xaxis.set_major_formatter(PercentFormatter(1))
@@ -142,9 +119,7 @@ def draw(plan: dict[str, Any]) -> "Figure":
     counts, rates = ([row[key] for row in plan["curve"]] for key in ("task_managers", "max_rate"))
     curve.plot(counts, rates, ".-", color="black", label="best parallelism")
     for each, colour, marker, label in ((plan["before"], _BEFORE, "s", "now"), (plan, _AFTER, "o", "plan")):
-        curve.plot(
-            each["task_managers"], each["max_rate"], marker, color=colour, label=label, alpha=0.8, ms=9
-        )
+        curve.plot(each["task_managers"], each["max_rate"], marker, c=colour, label=label, alpha=0.8, ms=9)
     curve.axhline(plan["rate"], color=_MARK, label="target")
     curve.axhline(plan["rate"] / plan["utilisation"], color=_MARK, linestyle=":", label="with headroom")
     curve.set(xlabel="Task managers", ylabel="Highest rate (records/s)", ylim=(0, None))
@@ -154,24 +129,19 @@ def draw(plan: dict[str, Any]) -> "Figure":
     return figure
 
 
-def _resources(plan: dict[str, Any]) -> list[tuple[str, float, float]]:
+def _bars(plan: dict[str, Any], most: int) -> list[tuple[str, str, float, float]]:
+    """For the busiest vertices, CPU and link: a name, the change in parallelism, and both loads."""
+    loads, bars = [max(row["busy"], row["busy_before"]) for row in plan["vertices"]], []
+    for row in (plan["vertices"][v] for v in sorted(np.argsort(loads, kind="stable")[-most:])):
+        name, tasks = printable(row["name"]), f"{row['parallelism_before']} -> {row['parallelism']}"
+        name = name if len(name) <= 40 else f"{name[:27]}...{name[-10:]}"
+        bars.append((name, tasks, row["busy_before"], row["busy"]))
     names = {"cpu_load": "Busiest task manager's CPU", "network_load": "Busiest network link"}
-    return [(name, plan["before"][key], plan[key]) for key, name in names.items()]
-
-
-def _busiest(plan: dict[str, Any], most: int) -> list[dict[str, Any]]:
-    loads = [max(row["busy"], row["busy_before"]) for row in plan["vertices"]]
-    return [plan["vertices"][v] for v in sorted(np.argsort(loads, kind="stable")[-most:])]
-
-
-def _name(row: dict[str, Any]) -> str:
-    name = "".join(letter if letter.isprintable() else "?" for letter in row["name"])
-    return name if len(name) <= 40 else f"{name[:27]}...{name[-10:]}"
+    return bars + [(name, "", plan["before"][key], plan[key]) for key, name in names.items()]
 
 
 def _managers(plan: dict[str, Any]) -> str:
-    count, slots = plan["task_managers"], plan["slots"]
-    return f"{count:,} task manager{'s' * (count != 1)} of {slots} slot{'s' * (slots != 1)}"
+    return f"{counted(plan['task_managers'], 'task manager')} of {counted(plan['slots'], 'slot')}"
 
 
 def _rate(rate: float) -> str:

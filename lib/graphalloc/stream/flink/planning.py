@@ -13,7 +13,7 @@ from graphalloc.stream.flink.deployment import Deployer, Deployment
 from graphalloc.stream.flink.layout import Indices
 from graphalloc.stream.flink.plan_result import Plan
 from graphalloc.stream.flink.scaling import Scaling
-from graphalloc.stream.flink.search import COUNTS, MAX_TASK_MANAGERS, Search
+from graphalloc.stream.flink.search import MAX_TASK_MANAGERS, Search
 from graphalloc.stream.formats.fields import amount, listed, whole
 from graphalloc.stream.formats.flink.job import MAX_PARALLELISM, Job, Pattern
 from graphalloc.stream.formats.flink.profiler import POLL_SECONDS, poll_job
@@ -71,36 +71,26 @@ def plan(
     groups = np.unique([vertex.group for vertex in read.vertices], return_inverse=True)[1]
     before = _as_profiled(deployer, groups, slots)
 
-    def plan_with(groups: Indices) -> tuple[Plan, Search]:
-        growth = float(rate) / scaling.rate
-        search = Search(deployer, groups, slots, growth, float(utilisation), leeway=False)
-        after, fastest = search.best()
-        top = fastest.growth if fastest else search.ceiling
-        reason = deployer.limit(fastest) if fastest else deployer.thread_limit(scaling.tasks(scaling.most))
+    def plan_with(groups: Indices, *, has_curve: bool) -> Plan:
+        aim = (deployer, groups, slots, float(rate) / scaling.rate, float(utilisation))
+        search = Search(*aim, leeway=False)
+        after, most_growth, reason = search.best()
         found = Plan(deployer, float(rate), float(utilisation), before, after)
         if not found.feasible:
-            return replace(found, highest_rate=top * scaling.rate, reason=reason), search
-        eased = Search(deployer, groups, slots, growth, float(utilisation), leeway=True)
-        if not strict and (smaller := eased.fewest(most=found.task_managers // 2)):
-            found = replace(found, after=smaller, strict_task_managers=found.task_managers)
-        return found, search
+            found = replace(found, highest_rate=most_growth * scaling.rate, reason=reason)
+        elif not strict and (smaller := Search(*aim, leeway=True).fewest(most=found.task_managers // 2)):
+            roomier = found.task_managers if after.growth > smaller.growth else None
+            found = replace(found, after=smaller, strict_task_managers=roomier)
+        return replace(found, curve=search.curve(found.after)) if has_curve else found
 
-    found, search = plan_with(groups)
-    count = found.task_managers
-    counts = sorted({count, *(n for n in COUNTS if count / 8 <= n <= max(4, 2 * count))})
-    growths = [max(search.most_growth(n), found.after.growth * (n >= count)) for n in counts]
-    rates = np.maximum.accumulate(growths) * scaling.rate
-    grouped = [plan_with(each)[0] for each in _groupings(found, groups)]
+    found = plan_with(groups, has_curve=True)
+    grouped = [plan_with(each, has_curve=False) for each in _groupings(found, groups)]
     better = [each for each in grouped if _clearly_beats(each, found)]
+    best = min(better, key=lambda each: (not each.feasible, each.task_managers), default=None)
     doubts = _doubts(found)
     for doubt in doubts:
         warnings.warn(f"{shown_source(job)}: {doubt}", DataWarning, stacklevel=2)
-    return replace(
-        found,
-        curve={n: each for n, each in zip(counts, rates.tolist(), strict=True) if each},
-        with_groups=min(better, key=lambda each: (not each.feasible, each.task_managers), default=None),
-        warnings=(*read.notes, *doubts),
-    )
+    return replace(found, with_groups=best, warnings=(*read.notes, *doubts))
 
 
 def profile(address: str, path: PathLike, *, poll_seconds: float = POLL_SECONDS) -> None:
@@ -134,10 +124,9 @@ def _as_profiled(deployer: Deployer, groups: Indices, slots: int) -> Deployment:
     # A finished task's manager may be gone, and it adds no load anywhere.
     hosts = [host if host in managers else next(iter(managers)) for host in hosts]
     used, placement = np.unique(hosts, return_inverse=True)
-    cluster = deployer.cluster([max(1.0, managers[name].cores) for name in used])
-    loads = deployer.loads(modelled.tasks, cluster, placement)
-    slots = managers[used[0]].slots
-    return replace(modelled, slots=slots, cluster=cluster, placement=placement, loads=loads, observed=True)
+    slots, cores = managers[used[0]].slots, [max(1.0, managers[name].cores) for name in used]
+    loads = deployer.loads(modelled.tasks, cores, placement)
+    return replace(modelled, slots=slots, cores=cores, placement=placement, loads=loads, observed=True)
 
 
 def _groupings(found: Plan, groups: Indices) -> list[Indices]:
@@ -163,11 +152,7 @@ def _groupings(found: Plan, groups: Indices) -> list[Indices]:
 def _clearly_beats(grouped: Plan, plain: Plan) -> bool:
     ours, theirs = (min(each.rate, each.max_rate) for each in (grouped, plain))
     is_smaller = grouped.task_managers <= (1 - _CLEAR_MARGIN) * plain.task_managers
-    return (
-        (is_smaller and ours >= theirs)
-        or ours >= (1 + _CLEAR_MARGIN) * theirs
-        or grouped.feasible > plain.feasible
-    )
+    return ours >= theirs * (1 if is_smaller else 1 + _CLEAR_MARGIN) or grouped.feasible > plain.feasible
 
 
 def _doubts(found: Plan) -> list[str]:
@@ -175,9 +160,8 @@ def _doubts(found: Plan) -> list[str]:
     scaling = found.deployer.scaling
     job, old, new = scaling.job, scaling.current, found.after.tasks.widths
     keyed = {edge.receiver for edge in job.edges if edge.pattern is Pattern.KEYED}
-    unequal = {
-        e.receiver for e in job.edges if e.pattern is Pattern.FORWARD and new[e.sender] != new[e.receiver]
-    }
+    forward = [edge for edge in job.edges if edge.pattern is Pattern.FORWARD]
+    unequal = {edge.receiver for edge in forward if new[edge.sender] != new[edge.receiver]}
     doubts: dict[str, list[str]] = {}
     for v, vertex in enumerate(job.vertices):
         is_source, rises = vertex.rate is not None, new[v] > old[v]

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from graphalloc.stream.flink.deployment import Deployer, Deployment
+from graphalloc.stream.flink.deployment import Deployer, Deployment, Limit
 from graphalloc.stream.flink.layout import Indices, group_widths
 
 MAX_TASK_MANAGERS = 1024
@@ -40,21 +40,28 @@ class Search:
         self.ceiling = float(self._ceilings.min())
         self._aim(min(growth, self.ceiling), is_reachable=growth * _EXACT <= self.ceiling)
 
-    def best(self) -> tuple[Deployment, Deployment | None]:
-        """The plan; and the fastest deployment of all, if cores or links put the growth out of reach."""
+    def best(self) -> tuple[Deployment, float, Limit]:
+        """The plan; and for a growth out of reach, the most that can be had and what limits it."""
+        ceiling = self.ceiling, self.deployer.thread_limit(self.scaling.tasks(self.scaling.most))
         if found := self.fewest():
-            return found, None
+            return found, *ceiling
         fastest = max(self._every_option(), key=lambda option: option.growth)
         if falls_short := fastest.growth < self.reach * _EXACT:
             self._aim(fastest.growth, is_reachable=False)
         options = [option for option in self._every_option() if option.growth >= self._required] or [fastest]
-        found = self.fewest(min(_EXACT, max(map(self._headroom, options)) / _NEAR))
-        found = found or fastest
-        return found, max(found, fastest, key=lambda option: option.growth) if falls_short else None
+        found = self.fewest(min(_EXACT, max(map(self._headroom, options)) / _NEAR)) or fastest
+        fastest = max(found, fastest, key=lambda option: option.growth)
+        return (found, fastest.growth, self.deployer.limit(fastest)) if falls_short else (found, *ceiling)
 
-    def most_growth(self, count: int) -> float:
-        """The highest growth on at most `count` task managers; 0 if they cannot hold the job's groups."""
-        return max((option.growth for option in self._options(count)), default=0)
+    def curve(self, found: Deployment) -> dict[int, float]:
+        """The highest rate on numbers of task managers around the plan's, where they can hold the job."""
+        count = len(found.cores)
+        counts = sorted({count, *(n for n in COUNTS if count / 8 <= n <= max(4, 2 * count))})
+        growths = [
+            max([found.growth * (n >= count), *(each.growth for each in self._options(n))]) for n in counts
+        ]
+        rates = np.maximum.accumulate(growths) * self.scaling.rate
+        return {n: rate for n, rate in zip(counts, rates.tolist(), strict=True) if rate}
 
     def _aim(self, reach: float, *, is_reachable: bool) -> None:
         self.reach, self._required = reach, reach * _EXACT if is_reachable else reach / _NEAR * _EXACT
@@ -80,16 +87,16 @@ class Search:
         def suffices(option: Deployment) -> bool:
             return self._headroom(option) >= headroom and option.growth >= self._required
 
+        def enough(count: int) -> list[Deployment]:
+            return list(filter(suffices, self._options(count)))
+
         cores = self.scaling.tasks(self.scaling.least).cores.sum() * self.reach / self._most_cpu
         lowest = max(1, int(np.ceil(cores * headroom / self.deployer.cores * _EXACT)))
         widest = max(lowest, self._slots_of(self.scaling.most))
         for count in [count for count in sorted({lowest, most, *COUNTS}) if lowest <= count <= most]:
-            if any(map(suffices, self._options(count))):
-                between = range(lowest, count)
-                count = lowest + bisect_left(
-                    between, True, key=lambda n: any(map(suffices, self._options(n)))
-                )
-                found = min(filter(suffices, self._options(count)), key=lambda each: each.cluster.devices)
+            if enough(count):
+                count = bisect_left(range(count), True, lowest, key=lambda n: bool(enough(n)))
+                found = min(enough(count), key=lambda each: len(each.cores))
                 return next(filter(suffices, self._trimmed(found)))
             if count >= widest:
                 break

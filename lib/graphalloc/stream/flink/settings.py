@@ -4,97 +4,97 @@ import json
 import re
 import textwrap
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
 from graphalloc.errors import DataWarning, InputError
 from graphalloc.io.files import PathLike, read_bytes, write_text
 from graphalloc.stream.formats.fields import shown
-from graphalloc.stream.formats.flink.profiler import task_managers
+from graphalloc.stream.formats.flink.profiler import Answer
 from graphalloc.stream.formats.flink.rest import RestClient
+from graphalloc.wording import counted
 
 OVERRIDES = "pipeline.jobvertex-parallelism-overrides"
 FILES = ("config.yaml", "settings.sql", "flinkdeployment.yaml", "rescale.json")
-_SIGNATURE = "Written by graphalloc."
 FLINK_2_NOTE = (
-    "Flink 2.0 to 2.3 ignore the overrides without a word (FLINK-38770). There, run the job with "
-    "jobmanager.scheduler: adaptive, and send the rescale request."
+    "Flink 2.0 to 2.3 ignore the overrides without a word, in config.yaml and in SQL alike (FLINK-38770). "
+    "There, run the job with jobmanager.scheduler: adaptive, and after each submission send the rescale "
+    "request: --apply, or rescale.json."
 )
+_SIGNATURE = "Written by graphalloc."
+_CHAINS = "Leave the job's default parallelism as it is: its chains and their ids depend on it."
 
 
-def options(parallelism: dict[str, int], slots: int, *, balanced: bool, version: str) -> dict[str, str]:
-    """The options for a job of Flink `version`, which may be unknown."""
-    for id_ in parallelism:
-        if not re.fullmatch(r"\w+", id_, re.ASCII):
-            raise InputError(f"{shown(id_)} is not an id that Flink gives. Use the job as Flink printed it.")
-    return {
-        OVERRIDES: ",".join(f"{id_}:{tasks}" for id_, tasks in parallelism.items()),
-        "taskmanager.numberOfTaskSlots": str(slots),
-        "taskmanager.load-balance.mode": "TASKS" if balanced else "NONE",
-    } | ({"jobmanager.scheduler": "adaptive"} if version.startswith("2.") else {})
+@dataclass(frozen=True)
+class Settings:
+    """A parallelism for each vertex id, and the task managers for it. Flink's `version` may be unknown."""
 
+    parallelism: dict[str, int]
+    task_managers: int
+    slots: int
+    cores: float
+    balanced: bool = False
+    version: str = ""
 
-def requirements(parallelism: dict[str, int]) -> dict[str, dict[str, dict[str, int]]]:
-    """The body of PUT /jobs/:id/resource-requirements. With a lower bound of 1, a lost slot stops no job."""
-    return {id_: {"parallelism": {"lowerBound": 1, "upperBound": n}} for id_, n in parallelism.items()}
+    @property
+    def options(self) -> dict[str, str]:
+        """Flink's options."""
+        if odd := [id_ for id_ in self.parallelism if not re.fullmatch(r"\w+", id_, re.ASCII)]:
+            raise InputError(f"{shown(odd[0])} is not an id that Flink gives. Use the job as Flink wrote it.")
+        return {
+            OVERRIDES: ",".join(f"{id_}:{tasks}" for id_, tasks in self.parallelism.items()),
+            "taskmanager.numberOfTaskSlots": str(self.slots),
+            "taskmanager.load-balance.mode": "TASKS" if self.balanced else "NONE",
+        } | ({"jobmanager.scheduler": "adaptive"} if self.version.startswith("2.") else {})
 
+    @property
+    def request(self) -> dict[str, dict[str, dict[str, int]]]:
+        """The body of PUT /jobs/:id/resource-requirements. From a lower bound of 1, no lost slot stops it."""
+        tasks = self.parallelism
+        return {id_: {"parallelism": {"lowerBound": 1, "upperBound": tasks[id_]}} for id_ in tasks}
 
-def write_files(
-    folder: PathLike, settings: dict[str, str], parallelism: dict[str, int], count: int, cores: float
-) -> None:
-    """Write `FILES`, for `count` task managers."""
+    def write(self, folder: PathLike) -> None:
+        """Write `FILES`."""
+        for path in (Path(folder).expanduser() / name for name in FILES[:-1]):
+            # The folder may be Flink's own conf, or hold the user's own deployment.
+            if path.is_file() and _SIGNATURE.encode() not in read_bytes(path):
+                raise InputError(f"{path} exists, and graphalloc did not write it. Name another folder.")
 
-    for path in (Path(folder).expanduser() / name for name in FILES[:-1]):
-        # The folder may be Flink's own conf, or hold the user's own deployment.
-        if path.is_file() and _SIGNATURE.encode() not in read_bytes(path):
-            raise InputError(f"{path} exists, and graphalloc did not write it. Name another folder.")
+        def comment(mark: str, text: str) -> list[str]:
+            text = f"{_SIGNATURE} {text} {_CHAINS} {'' if self.version.startswith('1.') else FLINK_2_NOTE}"
+            return [f"{mark} {line}" for line in textwrap.wrap(text, 100, break_on_hyphens=False)]
 
-    def comment(mark: str, text: str) -> list[str]:
-        text += " Leave the job's default parallelism as it is: its chains and their ids depend on it."
-        return [f"{mark} {line}" for line in textwrap.wrap(f"{_SIGNATURE} {text} {FLINK_2_NOTE}", 100)]
+        size = f"{counted(self.task_managers, 'task manager')} of {self.cores:g} core(s)"
+        pairs = [f'{key}: "{value}"' for key, value in self.options.items()]
+        config = [*comment("#", f"Merge into config.yaml, and run {size}."), *pairs]
+        sql = comment("--", "Run before the job's statements. The cluster's options are in config.yaml.")
+        sql.append(f"SET '{OVERRIDES}' = '{self.options[OVERRIDES]}';")
+        patch = comment("#", f"A merge patch for a FlinkDeployment on {size}. Set no taskManager.replicas.")
+        patch += ["spec:", "  flinkConfiguration:", *(f"    {pair}" for pair in pairs)]
+        patch += ["  taskManager:", "    resource:", f"      cpu: {self.cores:g}"]
+        request = [json.dumps(self.request, indent=1)]
+        for name, lines in zip(FILES, (config, sql, patch, request), strict=True):
+            write_text(Path(folder) / name, "\n".join(lines) + "\n")
 
-    pairs = [f'{key}: "{value}"' for key, value in settings.items()]
-    config = [
-        *comment("#", f"Merge into config.yaml, and run {count} task manager(s) of {cores:g} core(s)."),
-        *pairs,
-    ]
-    sql = comment(
-        "--", "Run before the job's statements. The other options are the cluster's: see config.yaml."
-    )
-    sql.append(f"SET '{OVERRIDES}' = '{settings[OVERRIDES]}';")
-    kubernetes = [
-        *comment("#", f"A merge patch for a FlinkDeployment, which then takes {count} task manager(s)."),
-        "spec:",
-        "  flinkConfiguration:",
-        *(f"    {pair}" for pair in pairs),
-        "  taskManager:",
-        "    resource:",
-        f"      cpu: {cores:g}",
-    ]
-    request = [json.dumps(requirements(parallelism), indent=1)]
-    for name, lines in zip(FILES, (config, sql, kubernetes, request), strict=True):
-        write_text(Path(folder) / name, "\n".join(lines) + "\n")
-
-
-def rescale(
-    address: str, job_id: str, parallelism: dict[str, int], count: int, slots: int, balanced: bool
-) -> None:
-    """Send the request, and warn if the cluster is not the one that was planned for."""
-    client = RestClient(address)
-    path = f"/jobs/{quote(client.job_id or job_id, safe='')}/resource-requirements"
-    sizes = [each.slots_number for each in task_managers(client)]
-    try:
-        client.request(path, "PUT", json=requirements(parallelism))
-    except InputError as error:
-        raise InputError(
-            f"{error} Rescaling in place needs jobmanager.scheduler: adaptive; without it, resubmit the job "
-            "with the settings."
-        ) from None
-    if len(sizes) < count or set(sizes) != {slots} or balanced:
-        warnings.warn(
-            f"the plan is for {count} task manager(s) of {slots} slot(s){' in the TASKS mode' * balanced}, "
-            f"which a rescale cannot set. The cluster has {len(sizes)}, with {sum(sizes)} slot(s). The job "
-            "takes what slots there are, and may miss its target until the cluster matches the plan.",
-            DataWarning,
-            stacklevel=3,
-        )
+    def rescale(self, address: str, job_id: str) -> None:
+        """Send the request, and warn if the cluster is not the one that was planned for."""
+        client = RestClient(address)
+        path = f"/jobs/{quote(client.job_id or job_id, safe='')}/resource-requirements"
+        sizes = [each.slots_number for each in client.get("/taskmanagers", Answer).taskmanagers]
+        try:
+            client.request(path, "PUT", json=self.request)
+        except InputError as error:
+            raise InputError(
+                f"{error} Rescaling in place needs jobmanager.scheduler: adaptive. Without it, only Flink 1 "
+                "can take the plan, from the written settings."
+            ) from None
+        if len(sizes) < self.task_managers or set(sizes) != {self.slots} or self.balanced:
+            warnings.warn(
+                f"the plan is for {counted(self.task_managers, 'task manager')} of "
+                f"{counted(self.slots, 'slot')}{' in the TASKS mode' * self.balanced}, which a rescale "
+                f"cannot set. The cluster has {len(sizes)}, with {counted(sum(sizes), 'slot')}. The job "
+                "takes what slots there are, and may miss its target until the cluster matches the plan.",
+                DataWarning,
+                stacklevel=3,
+            )

@@ -2,7 +2,7 @@
 
 import statistics
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from graphalloc.errors import InputError
 from graphalloc.io.files import PathLike
@@ -42,8 +42,8 @@ def write_template(job: Job, path: PathLike) -> None:
         {
             "operator": label,
             "parallelism": vertex.parallelism,
-            "cpu_us_per_record": _cell(None if vertex.cpu_seconds is None else vertex.cpu_seconds * 1e6),
-            "busy_us_per_record": _cell(None if vertex.busy_seconds is None else vertex.busy_seconds * 1e6),
+            "cpu_us_per_record": _cell(vertex.cpu_seconds, 1e6),
+            "busy_us_per_record": _cell(vertex.busy_seconds, 1e6),
             "selectivity": _cell(_mean(edge.selectivity for edge in outputs)),
             "bytes_per_record": _cell(_mean(edge.payload for edge in outputs)),
             "source_rate": _cell(vertex.rate),
@@ -55,8 +55,8 @@ def write_template(job: Job, path: PathLike) -> None:
     write_csv(table if table["busy_us_per_record"].any() else table.drop(columns="busy_us_per_record"), path)
 
 
-def _cell(value: float | None) -> str:
-    return "" if value is None else f"{value:.7g}"
+def _cell(value: float | None, scale: float = 1) -> str:
+    return "" if value is None else f"{value * scale:.7g}"
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -76,7 +76,9 @@ def apply_costs_file(job: Job, path: PathLike) -> None:
     if not set(header) & set(_NUMBERS):
         raise InputError(f"{path}: no column holds a cost. The file needs {expected}.")
     check_keys(header, ("operator", *_NUMBERS, "description"), path)
-    find, inputs, outputs = _finder(job), job.inputs(), job.outputs()
+    inputs, outputs = job.inputs(), job.outputs()
+    names = (job.labels(), [v.id for v in job.vertices], [v.name for v in job.vertices])
+    known = [list(map(_plain, tier)) for tier in names]
     lines: dict[int, int] = {}
     gave_cost = False
     with naming(path):
@@ -84,7 +86,7 @@ def apply_costs_file(job: Job, path: PathLike) -> None:
             texts = {key: cell for key, cell in zip(header, cells, strict=True) if cell}
             if not (name := texts.get("operator")):
                 raise InputError(f"line {line}, operator is missing. Add it.")
-            position = find(name, f"line {line}")
+            position = _find(name, job, known, f"line {line}")
             if lines.setdefault(position, line) != line:
                 raise InputError(f"lines {lines[position]} and {line} both give {shown(name)}. Keep one.")
             numbers = {
@@ -104,27 +106,18 @@ def apply_costs_file(job: Job, path: PathLike) -> None:
         job.notes.append(f"{path} has no cost filled in.")
 
 
-def _finder(job: Job) -> Callable[[str, str], int]:
-    """Find a vertex by its label, or failing that by Flink's id or its full name."""
-    labels = job.labels()
-    tiers: list[dict[str, list[int]]] = [{}, {}, {}]
-    for position, vertex in enumerate(job.vertices):
-        for tier, key in zip(tiers, (labels[position], vertex.id, vertex.name), strict=True):
-            tier.setdefault(_plain(key), []).append(position)
-
-    def find(name: str, where: str) -> int:
-        key = _plain(name)
-        found = next((tier[key] for tier in tiers if key in tier), None)
-        if found is None:
-            raise unknown_operator(name, labels, where)
-        if len(found) > 1:
-            choices = listed([labels[position] for position in found])
-            raise InputError(
-                f"{where}: {len(found)} operators are named {shown(name)}. Write one of {choices}."
-            )
-        return found[0]
-
-    return find
+def _find(name: str, job: Job, known: list[list[str]], where: str) -> int:
+    """The vertex with this label, or failing that with this id of Flink's or this full name."""
+    key = _plain(name)
+    tier = next((tier for tier in known if key in tier), None)
+    if tier is None:
+        raise unknown_operator(name, job.labels(), where)
+    if tier.count(key) > 1:
+        choices = listed([label for label, each in zip(job.labels(), tier, strict=True) if each == key])
+        raise InputError(
+            f"{where}: {tier.count(key)} operators are named {shown(name)}. Write one of {choices}."
+        )
+    return tier.index(key)
 
 
 def _plain(name: str) -> str:

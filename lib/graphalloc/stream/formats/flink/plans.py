@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -21,10 +21,12 @@ _PATTERNS = {
     "GLOBAL": Pattern.GLOBAL,
     "SINGLETON": Pattern.GLOBAL,
 } | dict.fromkeys(("REBALANCE", "SHUFFLE", "CUSTOM", "RANGE", "ANY"), Pattern.ALL_TO_ALL)
-_NUMBERED_OPERATOR = re.compile(r"\[(\d+)\]:(\w+)")
+_NUMBERED_OPERATOR = re.compile(r"(?s)^\[(\d+)\]:(\w+).*")
 _WIRING_NODE = re.compile(r"(stream|batch)-exec-(exchange|union)(_\d+)?")
 _ASYNCHRONOUS = re.compile(r"async wait operator|async=\[(?!false)|Async(Calc|Correlate)")
 _MAX_COMPILED_EDGES = 100_000
+# What Flink writes where it leaves a parallelism open until the job runs.
+_OPEN = -1
 
 
 class _Feed(msgspec.Struct):
@@ -47,7 +49,7 @@ class _Node(msgspec.Struct, rename="camel"):
     type: Text = ""
     description: Text = ""
     contents: Text = ""
-    parallelism: Any = -1
+    parallelism: Any = _OPEN
     inputs: list[_Feed] = []
     predecessors: list[_Feed] = []
     input_properties: list[_Input] = []
@@ -72,22 +74,41 @@ def parse_plan(top: Any, name: str, parallelism: int | None, details: Sequence[V
     is_rest = bool("jid" in document or "inputs" in keys or where)
     # Under the adaptive scheduler, some versions list a node once for each of its tasks.
     nodes = list({repr(node): node for node in plan.nodes}.values()) if is_rest else plan.nodes
-    reader = _PlanReader(nodes, f"{where}.nodes".lstrip("."), parallelism)
+    where = f"{where}.nodes".lstrip(".")
+    position_of = node_index([node.id for node in nodes], where)
+    feeds = [
+        (position_of(feed.id, f"{where}[{receiver}].{key}[{i}].id"), receiver, feed.ship_strategy)
+        for receiver, node in enumerate(nodes)
+        for key in ("inputs", "predecessors")
+        for i, feed in enumerate(getattr(node, key))
+    ]
     if "flinkVersion" in document or ("edges" in document and "inputProperties" in keys):
-        job = reader.compiled(name, convert(document.get("edges"), list[_Link], "edges"))
+        kind = "compiled plan"
+        vertices, feeds = _compiled(nodes, convert(document.get("edges"), list[_Link], "edges"), position_of)
     elif is_rest:
-        job = reader.rest(plan.name or name, {vertex.id: vertex for vertex in details})
+        kind, name, known = "REST plan", plan.name or name, {vertex.id: vertex for vertex in details}
+        vertices = [_chain(node, known.get(node.id) or VertexDetails(node.id)) for node in nodes]
     elif "step_function" in keys:
         raise InputError("the job has an iteration, which is a cycle. Only acyclic jobs can be placed.")
     elif not nodes or (keys & {"pact", "predecessors"} and "edges" not in document):
-        job = reader.execution(name)
+        kind, vertices = "execution plan", [Vertex(n.id, n.type, _parallelism(n), n.contents) for n in nodes]
     else:
         raise InputError(
             f"a plan of an unknown shape: its nodes have the fields {listed(sorted(keys), 8)}. Give the "
             "output of getExecutionPlan(), of COMPILE PLAN, or of REST's /jobs/:id or /jobs/:id/plan."
         )
-    job.notes += reader.notes()
-    return job
+
+    notes, left_open = [], [vertex for vertex in vertices if vertex.parallelism == _OPEN]
+    for vertex in left_open:
+        vertex.parallelism = parallelism or 1
+    if unknown := sorted({strategy for *_, strategy in feeds if not pattern_of(strategy)}):
+        notes.append(f"the unknown strategy {listed(unknown)} is read as all to all.")
+    if left_open and parallelism is None:
+        notes.append("the plan leaves parallelism open, so 1 is assumed. Give the job's own parallelism.")
+    if not left_open and parallelism is not None:
+        notes.append("the plan states every parallelism, so the one given is ignored. Use a costs file.")
+    edges = [Edge(sender, receiver, pattern_of(how) or Pattern.ALL_TO_ALL) for sender, receiver, how in feeds]
+    return Job(name, kind, vertices, edges, notes=notes)
 
 
 def node_index(ids: list[str], where: str) -> Callable[[str, str], int]:
@@ -110,121 +131,54 @@ def pattern_of(strategy: str) -> Pattern | None:
     return _PATTERNS.get(re.split("[^A-Z]", strategy.strip().upper())[0])
 
 
-class _PlanReader:
-    def __init__(self, nodes: list[_Node], where: str, parallelism: int | None) -> None:
-        self.nodes, self.where = nodes, where
-        self.position_of = node_index([node.id for node in nodes], where)
-        self.default_parallelism, self.default_used = parallelism, False
-        self.unknown_strategies: set[str] = set()
+def _parallelism(node: _Node) -> int:
+    is_open = node.parallelism in (_OPEN, str(_OPEN))
+    return _OPEN if is_open else whole(node.parallelism, f"the parallelism of node {shown(node.id)}")
 
-    def execution(self, name: str) -> Job:
-        vertices = [Vertex(node.id, node.type, self.parallelism(node), node.contents) for node in self.nodes]
-        return Job(name, "execution plan", vertices, self.edges("predecessors"))
 
-    def rest(self, name: str, details: dict[str, VertexDetails]) -> Job:
-        vertices = []
-        for node in self.nodes:
-            lines = [html.unescape(line).strip(" +-:") for line in node.description.split("<br/>")]
-            known = details.get(node.id) or VertexDetails(node.id)
-            chain = known.name or " -> ".join(_operator_name(line) for line in lines if line)
-            # After a rescale the plan can keep an old parallelism, so the running vertex's counts.
-            tasks = known.parallelism if known.parallelism > 0 else self.parallelism(node)
-            vertex = Vertex(node.id, chain, tasks, chain, splits=known.splits or None, group=known.group)
-            vertex.is_asynchronous = bool(_ASYNCHRONOUS.search(f"{chain} {node.description}"))
-            vertex.max_parallelism = known.max_parallelism if known.max_parallelism >= tasks else None
-            vertex.task_managers = tuple(task.taskmanager_id for task in known.subtasks)
-            vertices.append(vertex)
-        return Job(name, "REST plan", vertices, self.edges("inputs"))
+def _chain(node: _Node, known: VertexDetails) -> Vertex:
+    """A node of a REST plan, with what the job's details add."""
+    lines = [html.unescape(line).strip(" +-:") for line in node.description.split("<br/>")]
+    # Elsewhere Flink names `[7]:Calc(select=...)` as `Calc[7]`.
+    chain = known.name or " -> ".join(_NUMBERED_OPERATOR.sub(r"\2[\1]", line) for line in lines if line)
+    # After a rescale the plan can keep an old parallelism, so the running vertex's counts.
+    tasks = known.parallelism if known.parallelism > 0 else _parallelism(node)
+    vertex = Vertex(node.id, chain, tasks, chain, splits=known.splits or None, group=known.group)
+    vertex.is_asynchronous = bool(_ASYNCHRONOUS.search(f"{chain} {node.description}"))
+    vertex.max_parallelism = known.max_parallelism if known.max_parallelism >= max(1, tasks) else None
+    vertex.task_managers = tuple(task.taskmanager_id for task in known.subtasks)
+    return vertex
 
-    def compiled(self, name: str, links: list[_Link]) -> Job:
-        """Exchanges and unions run no code of their own, so they become edges."""
-        vertices = [
-            Vertex(
-                node.id, f"{node.description.partition('(')[0] or node.type}[{node.id}]", 1, node.description
-            )
-            for node in self.nodes
+
+def _compiled(
+    nodes: list[_Node], links: list[_Link], position_of: Callable[[str, str], int]
+) -> tuple[list[Vertex], list[tuple[int, int, str]]]:
+    """The operators and what feeds them. Exchanges and unions run no code of their own, so become feeds."""
+    vertices = [
+        Vertex(n.id, f"{n.description.partition('(')[0] or n.type}[{n.id}]", 1, n.description) for n in nodes
+    ]
+    inputs: list[list[tuple[int, str]]] = [[] for _ in nodes]
+    for i, link in enumerate(links):
+        sender = position_of(link.source, f"edges[{i}].source")
+        inputs[position_of(link.target, f"edges[{i}].target")].append((sender, link.shuffle.type))
+    edges = [Edge(sender, v, Pattern.FORWARD) for v, feeds in enumerate(inputs) for sender, _ in feeds]
+    operators = [v for v, node in enumerate(nodes) if not _WIRING_NODE.fullmatch(node.type)]
+    kept = {v: position for position, v in enumerate(operators)}
+    folded: list[tuple[int, int, str]] = []
+    for v in Job("", "", vertices, edges).vertex_graph().topological_order.tolist():
+        is_exchange = v not in kept and "exchange" in nodes[v].type
+        own = [each.required_distribution.type for each in nodes[v].input_properties[:is_exchange]]
+        # On each path the last exchange sets the strategy.
+        inputs[v] = [
+            (origin, next((each for each in (*own, how) if pattern_of(each) is not Pattern.FORWARD), earlier))
+            for sender, how in inputs[v]
+            for origin, earlier in ([(sender, "FORWARD")] if sender in kept else inputs[sender])
         ]
-        edges = [
-            Edge(
-                self.position_of(link.source, f"edges[{i}].source"),
-                self.position_of(link.target, f"edges[{i}].target"),
-                self.pattern(link.shuffle.type),
-            )
-            for i, link in enumerate(links)
-        ]
-        unfolded = Job(name, "compiled plan", vertices, edges)
-        inputs = unfolded.inputs()
-        kept: dict[int, int] = {}
-        behind: dict[int, list[tuple[int, Pattern]]] = {}
-        folded: list[Edge] = []
-        is_wiring = [bool(_WIRING_NODE.fullmatch(node.type)) for node in self.nodes]
-        for position in range(len(vertices)):
-            if not is_wiring[position]:
-                kept[position] = len(kept)
-        for position in unfolded.vertex_graph().topological_order.tolist():
-            feeds = list(self._feeds(position, inputs[position], behind, is_wiring[position]))
-            if len(folded) + len(feeds) > _MAX_COMPILED_EDGES:
-                raise InputError(f"the plan has over {_MAX_COMPILED_EDGES:,} edges. Place its queries apart.")
-            if is_wiring[position]:
-                behind[position] = feeds
-                continue
-            folded += [Edge(kept[sender], kept[position], pattern) for sender, pattern in feeds]
-            # As in Flink's planner, an operator is as wide as its input, and one task after a singleton.
-            widths = [
-                {Pattern.GLOBAL: 1, Pattern.FORWARD: vertices[sender].parallelism}.get(pattern, 0)
-                for sender, pattern in feeds
-            ]
-            vertices[position].parallelism = max(widths) if widths and all(widths) else self.default()
-        return Job(name, "compiled plan", [vertices[position] for position in kept], folded)
-
-    def _feeds(
-        self, position: int, inputs: list[Edge], behind: dict[int, list[tuple[int, Pattern]]], is_wiring: bool
-    ) -> Iterator[tuple[int, Pattern]]:
-        """The operators that feed a node; on each path the last exchange sets the pattern."""
-        node, own = self.nodes[position], Pattern.FORWARD
-        if is_wiring and "exchange" in node.type:
-            for wanted in node.input_properties[:1]:
-                own = self.pattern(wanted.required_distribution.type)
-        for edge in inputs:
-            for sender, earlier in behind.get(edge.sender, [(edge.sender, Pattern.FORWARD)]):
-                yield sender, next((p for p in (own, edge.pattern) if p is not Pattern.FORWARD), earlier)
-
-    def edges(self, key: str) -> list[Edge]:
-        return [
-            Edge(
-                self.position_of(feed.id, f"{self.where}[{receiver}].{key}[{i}].id"),
-                receiver,
-                self.pattern(feed.ship_strategy),
-            )
-            for receiver, node in enumerate(self.nodes)
-            for i, feed in enumerate(getattr(node, key))
-        ]
-
-    def pattern(self, strategy: str) -> Pattern:
-        if (pattern := pattern_of(strategy)) is None:
-            self.unknown_strategies.add(strategy)
-        return pattern or Pattern.ALL_TO_ALL
-
-    def parallelism(self, node: _Node) -> int:
-        # Flink writes -1 where it leaves the choice until the job runs.
-        if node.parallelism in (-1, "-1"):
-            return self.default()
-        return whole(node.parallelism, f"the parallelism of node {shown(node.id)}")
-
-    def default(self) -> int:
-        self.default_used = True
-        return self.default_parallelism or 1
-
-    def notes(self) -> Iterator[str]:
-        if self.unknown_strategies:
-            yield f"the unknown strategy {listed(sorted(self.unknown_strategies))} is read as all to all."
-        if self.default_used and self.default_parallelism is None:
-            yield "the plan leaves parallelism open, so 1 is assumed. Give the job's own parallelism."
-        if not self.default_used and self.default_parallelism is not None:
-            yield "the plan states every parallelism, so the one given is ignored. Use a costs file."
-
-
-def _operator_name(description: str) -> str:
-    """`[7]:Calc(select=...)` as Flink names it elsewhere: `Calc[7]`."""
-    numbered = _NUMBERED_OPERATOR.match(description)
-    return f"{numbered[2]}[{numbered[1]}]" if numbered else description
+        if len(folded) + len(inputs[v]) > _MAX_COMPILED_EDGES:
+            raise InputError(f"the plan has over {_MAX_COMPILED_EDGES:,} edges. Place its queries apart.")
+        folded += [(kept[sender], kept[v], how) for sender, how in inputs[v] if v in kept]
+        # As in Flink's planner, an operator is as wide as its input, and one task after a singleton.
+        patterns = [(pattern_of(how), vertices[sender].parallelism) for sender, how in inputs[v]]
+        is_single = all(p is Pattern.GLOBAL or (p, tasks) == (Pattern.FORWARD, 1) for p, tasks in patterns)
+        vertices[v].parallelism = 1 if patterns and is_single else _OPEN
+    return [vertices[v] for v in kept], folded

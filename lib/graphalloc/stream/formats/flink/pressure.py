@@ -4,7 +4,7 @@ import numpy as np
 
 from graphalloc.stream.formats.fields import listed
 from graphalloc.stream.formats.flink.job import Job
-from graphalloc.stream.formats.flink.window import BACKPRESSURED, BUSY, Window
+from graphalloc.stream.formats.flink.window import BACKPRESSURED, BUSY, Activity
 
 _SATURATED = 0.9
 # Above this share Flink's own interface no longer shows backpressure as "OK".
@@ -12,12 +12,11 @@ _BACKPRESSURED = 0.1
 _CONSEQUENCE = "The profiled rate is what the job can take, and its input may arrive faster."
 
 
-def note_pressure(job: Job, window: Window) -> None:
+def note_pressure(job: Job, activities: list[Activity]) -> None:
     """Note a saturated vertex, or else the one at which backpressure begins."""
     labels = job.labels()
     busy, held = (
-        [float(np.nan_to_num(window.vertices[v.id].a_task(column)).max()) for v in job.vertices]
-        for column in (BUSY, BACKPRESSURED)
+        [np.nan_to_num(a.a_task(column)).max() for a in activities] for column in (BUSY, BACKPRESSURED)
     )
     saturated = [position for position, share in enumerate(busy) if share >= _SATURATED]
     # Backpressure begins at a vertex whose sender waits, and which does not wait itself.

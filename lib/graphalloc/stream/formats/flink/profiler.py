@@ -38,7 +38,7 @@ class _TaskManager(msgspec.Struct, rename="camel"):
     hardware: _Hardware = msgspec.field(default_factory=_Hardware)
 
 
-class _Answer(msgspec.Struct, rename="kebab"):
+class Answer(msgspec.Struct, rename="kebab"):
     """The parts that are used of /config, /jobs/overview, /taskmanagers and a vertex's details."""
 
     flink_version: Text = ""
@@ -87,21 +87,8 @@ def _snapshot(client: RestClient, path: str) -> dict[str, Any]:
     return details
 
 
-def task_managers(client: RestClient) -> list[_TaskManager]:
-    """The cluster's task managers."""
-    return _ask(client, "/taskmanagers").taskmanagers
-
-
-def _ask(client: RestClient, path: str) -> _Answer:
-    return convert(client.request(path), _Answer)
-
-
-def _metrics(client: RestClient, path: str) -> list[_Metric]:
-    return convert(client.request(path), list[_Metric])
-
-
 def _running_jobs(client: RestClient) -> list[_Job]:
-    return [job for job in _ask(client, "/jobs/overview").jobs if job.state == "RUNNING"]
+    return [job for job in client.get("/jobs/overview", Answer).jobs if job.state == "RUNNING"]
 
 
 def _only_running_job(client: RestClient) -> str:
@@ -120,29 +107,29 @@ def _add_tasks(client: RestClient, path: str, details: dict[str, Any]) -> None:
     paths = [f"{path}/vertices/{quote(vertex.id, safe='')}" for vertex in snapshot.vertices]
     hosts = set()
     for vertex, own in zip(details["vertices"], paths, strict=True):
-        tasks = _ask(client, own).subtasks
+        tasks = client.get(own, Answer).subtasks
         vertex["subtasks"] = [{key: task.get(key) for key in _TASK_FIELDS} for task in tasks]
         hosts |= {str(task.get("taskmanager-id")) for task in tasks}
     details["taskmanagers"] = [
         {"id": each.id, "slots": each.slots_number, "cores": each.hardware.cpu_cores}
-        for each in task_managers(client)
+        for each in client.get("/taskmanagers", Answer).taskmanagers
         if each.id in hosts
     ]
     for each in details["taskmanagers"]:
         query = f"/taskmanagers/{quote(each['id'], safe=':')}/metrics?get=Status.JVM.CPU.Time"
-        each["cpu-nanoseconds"] = next((metric.value for metric in _metrics(client, query)), None)
+        each["cpu-nanoseconds"] = next((metric.value for metric in client.get(query, list[_Metric])), None)
     for vertex, known, own in zip(details["vertices"], snapshot.vertices, paths, strict=True):
         if known.name.startswith("Source:"):
             vertex |= _source_facts(client, f"{own}/subtasks/metrics")
     details["other-jobs"] = sum(job.jid != snapshot.jid for job in _running_jobs(client))
-    details["flink-version"] = _ask(client, "/config").flink_version
+    details["flink-version"] = client.get("/config", Answer).flink_version
 
 
 def _source_facts(client: RestClient, path: str) -> dict[str, Any]:
     """The records that a source has read, which its chain may thin, and the Kafka partitions behind it."""
-    names = [metric.id for metric in _metrics(client, path)]
+    names = [metric.id for metric in client.get(path, list[_Metric])]
     facts: dict[str, Any] = {"splits": sum(bool(_KAFKA_PARTITION.fullmatch(name)) for name in names)}
     for name in [name for name in names if _SOURCE_RECORDS.fullmatch(name)][:1]:
-        found = _metrics(client, f"{path}?get={quote(name, safe='')}&agg=sum")
+        found = client.get(f"{path}?get={quote(name, safe='')}&agg=sum", list[_Metric])
         facts["source-records"] = next((metric.sum for metric in found), None)
     return facts

@@ -8,17 +8,17 @@ from typing import Any
 
 from graphalloc.errors import DataWarning, InputError
 from graphalloc.io.files import PathLike, parse_json, read_text
-from graphalloc.stream.formats.fields import convert, naming, plain_name, shown, whole
+from graphalloc.stream.formats.fields import convert, listed, naming, plain_name, shown, whole
 from graphalloc.stream.formats.flink.capsys import parse_capsys
 from graphalloc.stream.formats.flink.costs import apply_costs_file, assume_missing
-from graphalloc.stream.formats.flink.counters import apply_counters, has_traffic
+from graphalloc.stream.formats.flink.counters import apply_counters
 from graphalloc.stream.formats.flink.cpu import apply_cpu_time
 from graphalloc.stream.formats.flink.job import Job, check_parallelism
 from graphalloc.stream.formats.flink.plans import parse_plan
 from graphalloc.stream.formats.flink.pressure import note_pressure
 from graphalloc.stream.formats.flink.profiler import poll_job
 from graphalloc.stream.formats.flink.rest import is_address, without_password
-from graphalloc.stream.formats.flink.window import BUSY, Snapshot, window_of
+from graphalloc.stream.formats.flink.window import BUSY, RECORDS_IN, RECORDS_OUT, Snapshot, window_of
 
 _PLAN_AMONG_TEXT = re.compile(r'\{\s*"nodes"\s*:')
 _PRINTED_TEXTS = {
@@ -129,11 +129,15 @@ def _from_details(document: Any, name: str, parallelism: int | None, needs_count
     job = parse_plan(items[-1], name, parallelism, window.last.vertices)
     job.plan, job.snapshot = "REST job details", window.last
     # A job chained into one vertex has no edge on which to count records, however hard it works.
-    works_unseen = not job.edges and any(each.total(BUSY) > 0 for each in window.vertices.values())
-    if has_traffic(window) or works_unseen:
-        apply_counters(job, window)
+    signs = (RECORDS_IN, RECORDS_OUT) if job.edges else (RECORDS_IN, RECORDS_OUT, BUSY)
+    if any(a.source_records > 0 or a.total(sign) > 0 for a in window.vertices.values() for sign in signs):
+        if missing := [vertex.id for vertex in job.vertices if vertex.id not in window.vertices]:
+            raise InputError(f"vertices has no entry for the plan's {listed(missing)}. Fetch the job again.")
+        activities = [window.vertices[vertex.id] for vertex in job.vertices]
+        job.notes += window.notes
+        apply_counters(job, activities, window.seconds)
         apply_cpu_time(job, window)
-        note_pressure(job, window)
+        note_pressure(job, activities)
     elif incomplete := [note for note in window.notes if needs_counters and "incomplete" in note]:
         raise InputError(f"no record is counted: {' '.join(incomplete)}")
     elif needs_counters:

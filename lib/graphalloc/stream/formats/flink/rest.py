@@ -7,7 +7,7 @@ from urllib.parse import unquote, urljoin, urlsplit, urlunsplit
 
 from graphalloc.errors import InputError
 from graphalloc.io.files import MAX_BYTES, decode, parse_json
-from graphalloc.stream.formats.fields import naming
+from graphalloc.stream.formats.fields import Shape, convert, naming
 
 if TYPE_CHECKING:
     import requests
@@ -17,7 +17,7 @@ TIMEOUT_SECONDS = 10.0
 # The web interface shows a job at /#/job/running/<id>/overview.
 _JOB_IN_PATH = re.compile(r"/jobs/([^/]+)(?:/plan)?$")
 _JOB_IN_FRAGMENT = re.compile(r"\b[0-9a-f]{32}\b")
-_NO_PROXY = "localhost,127.0.0.0/8,::1"
+_SYSTEM_ERROR = re.compile(r"\[(?:Errno -?\d+|SSL: \w+)\] ([^'\"(]+)")
 _REMEDIES = {
     401: "Put the user and password in the address: https://user:password@host.",
     403: "Check that you may use this cluster.",
@@ -55,6 +55,10 @@ class RestClient:
         secret = (unquote(part or "").encode() for part in (parts.username, parts.password))
         self._auth = None if parts.username is None else tuple(secret)
 
+    def get(self, path: str, shape: type[Shape]) -> Shape:
+        """The answer at `path`, checked against a msgspec type."""
+        return convert(self.request(path), shape)
+
     def request(
         self, path: str, method: str = "GET", timeout: float = TIMEOUT_SECONDS, **options: Any
     ) -> Any:
@@ -64,17 +68,16 @@ class RestClient:
         url = self.root + path
         options |= {"auth": self._auth, "hooks": {"response": _stay_on_origin}, "stream": True}
         # A proxy would look for a forwarded port on its own machine.
-        options["proxies"] = {"no_proxy": _NO_PROXY} if _is_loopback(url) else None
+        is_local = re.fullmatch(r"localhost|127(\.\d+){3}|::1", urlsplit(url).hostname or "")
+        options["proxies"] = {"no_proxy": "*"} if is_local else None
         with naming(url):
             try:
                 with requests.request(method, url, timeout=timeout, **options) as response:
                     text = _read_in_time(response, time.monotonic() + 3 * timeout)
             except requests.RequestException as error:
-                reason = re.findall(r"\[(?:Errno -?\d+|SSL: \w+)\] ([^'\"(]+)", str(error)) or [
-                    type(error).__name__
-                ]
+                *_, reason = type(error).__name__, *_SYSTEM_ERROR.findall(str(error))
                 raise InputError(
-                    f"cannot be reached ({reason[-1].strip()}). "
+                    f"cannot be reached ({reason.strip()}). "
                     "Check that the cluster is up, and the host and port of its REST interface."
                 ) from None
             if not response.ok:
@@ -87,10 +90,6 @@ class RestClient:
             if text and not text.lstrip().startswith(("{", "[")):
                 raise InputError("the answer is not JSON. Give the address of Flink's REST interface.")
             return parse_json(text or "{}", url)
-
-
-def _is_loopback(url: str) -> bool:
-    return bool(re.fullmatch(r"localhost|127(\.\d+){3}|::1", urlsplit(url).hostname or ""))
 
 
 def _stay_on_origin(response: "requests.Response", **_: Any) -> None:

@@ -5,7 +5,7 @@ A snapshot is the answer of /jobs/:id. `graphalloc flink profile` adds each vert
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -18,6 +18,14 @@ from graphalloc.stream.graph import Floats
 _COUNTS = ("read-records", "write-records", "read-bytes", "write-bytes")
 _TIMES = ("accumulated-busy-time", "accumulated-idle-time", "accumulated-backpressured-time")
 RECORDS_IN, RECORDS_OUT, BYTES_IN, BYTES_OUT, BUSY, IDLE, BACKPRESSURED = range(7)
+_LATE = (
+    "the counters of {} cover another span than the snapshots, as when a task manager reports late; they are "
+    "scaled to it."
+)
+_FELL = (
+    "the busy time of {} fell between the snapshots, as it can when nearly idle; the average since the start "
+    "is used."
+)
 
 
 class Counted(msgspec.Struct, rename="kebab", kw_only=True):
@@ -92,8 +100,8 @@ class Window:
     last: Snapshot
     seconds: float
     vertices: dict[str, Activity]
-    cpu_seconds: dict[str, float] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    cpu_seconds: dict[str, float]
+    notes: list[str]
 
 
 def window_of(snapshots: list[Snapshot]) -> Window:
@@ -102,98 +110,76 @@ def window_of(snapshots: list[Snapshot]) -> Window:
     first, last = ordered[0], ordered[-1]
     if len(snapshots) > 1:
         if first.jid != last.jid:
-            raise InputError(
-                "the snapshots are of different jobs (their jid differs). Take both from one job."
-            )
+            raise InputError("the snapshots are of different jobs: their jids differ. Take both from one.")
         if first.now == last.now:
             raise InputError("the snapshots were taken at the same moment. Take the second a minute later.")
         if not _incomplete(first) and not _incomplete(last):
             return _window(first, last)
     alone = first if _incomplete(last) and not _incomplete(first) else last
-    window, notes = _window(None, alone), []
+    window = _window(None, alone)
     if incomplete := _incomplete(alone):
-        notes.append(f"Flink marks the counters of {listed(incomplete)} incomplete. Fetch the job again.")
+        window.notes.append(f"Flink marks the counters of {incomplete} incomplete. Fetch the job again.")
     if len(snapshots) > 1:
         unused, used = ("later", "earlier") if alone is first else ("earlier", "later")
-        notes.append(f"the {unused} snapshot's counters are incomplete, so the {used} one is used alone.")
-    return replace(window, notes=(*window.notes, *notes))
+        window.notes.append(f"the {unused} snapshot's counters are incomplete; the {used} one is used alone.")
+    return window
 
 
-def _incomplete(snapshot: Snapshot) -> list[str]:
-    return [vertex.name for vertex in snapshot.vertices if not vertex.is_complete]
-
-
-@dataclass(frozen=True)
-class _Change:
-    """A vertex's counters at the window's end, and how far they moved in it."""
-
-    lifetime: Floats
-    moved: Floats
-    running: Floats
-    own_spans: Floats
+def _incomplete(snapshot: Snapshot) -> str:
+    return listed([vertex.name for vertex in snapshot.vertices if not vertex.is_complete])
 
 
 def _window(first: Snapshot | None, last: Snapshot) -> Window:
     before = {vertex.id: vertex for vertex in first.vertices} if first else {}
+    parts = [_rows(before.get(v.id), v, f"vertices[{i}]", bool(first)) for i, v in enumerate(last.vertices)]
+    nothing = (np.zeros((0, 7)), np.zeros((0, 7)), np.zeros(0), np.zeros(0))
+    lifetime, moved, tasks, finished = map(np.concatenate, zip(nothing, *parts, strict=True))
+    vertex_of = np.repeat(np.arange(len(parts)), [len(part[0]) for part in parts])
     # In a job that ran to its end every task has finished, and its whole life is what there is to measure.
-    ended = all(vertex.status == "FINISHED" for vertex in last.vertices)
-    changes = []
+    finished *= not all(vertex.status == "FINISHED" for vertex in last.vertices)
+    running = np.maximum(1, tasks) - finished
+
+    # REST serves counters from a cache, so they can be far older than the snapshot's `now`. But a running
+    # task is always busy, idle or backpressured, and those three add up to the true span.
+    has_clock = (finished == 0) & (tasks > 0) & (lifetime[:, IDLE:].sum(axis=1) > 0) & (moved[:, BUSY] >= 0)
+    own_spans = np.where(has_clock, moved[:, BUSY:].sum(axis=1) / np.maximum(1, tasks), math.nan)
+    clocks, age = own_spans[own_spans > 0], max([0, *(vertex.duration for vertex in last.vertices)])
+    seconds = (last.now - first.now if first else age or last.duration) / 1000
+    if len(clocks) and (clocks.min() >= 0.8 * clocks.max() or not seconds):
+        seconds = float(np.median(clocks))
+    spans = np.where(own_spans > 0, own_spans, seconds or math.inf)
+
+    lived = lifetime[:, BUSY:].sum(axis=1) / np.maximum(1, running)
+    average = lifetime / np.where(lived > 0, lived, math.inf)[:, None]
+    unheard = (own_spans == 0) & (len(clocks) > 0)
+    rates = np.where(unheard[:, None], average, moved / spans[:, None])
+    late = unheard | (abs(np.log(spans / (seconds or math.nan))) > math.log(1.25))
+    # Busy time is what remains after waiting, and a wait is counted late, so it can fall on an idle task.
+    fell = rates[:, BUSY] < 0
+    rates[fell, BUSY] = average[fell, BUSY]
+    notes = [
+        text.format(listed([last.vertices[v].name for v in np.unique(vertex_of[rows])]))
+        for text, rows in ((_LATE, late), (_FELL, fell))
+        if rows.any()
+    ]
+
+    vertices = {}
     for position, vertex in enumerate(last.vertices):
-        old = before.get(vertex.id)
-        changes.append(_change(old, vertex, ended, f"vertices[{position}]"))
-        same_run = old and (old.start_time, old.parallelism) == (vertex.start_time, vertex.parallelism)
-        if first and (not same_run or (changes[-1].moved[:, :BYTES_IN] < 0).any()):
-            name = shown(vertex.name or vertex.id)
-            raise InputError(f"{name} restarted or was rescaled between the snapshots. Take two new ones.")
-    age = max((vertex.duration for vertex in last.vertices), default=0)
-    age = (age if age > 0 else last.duration) / 1000
-    seconds = _agreed_span(changes) or ((last.now - first.now) / 1000 if first else age)
-
-    vertices, late, fallen = {}, [], []
-    for vertex, change in zip(last.vertices, changes, strict=True):
-        spans = np.where(change.own_spans > 0, change.own_spans, seconds or math.inf)
-        rates = change.moved / spans[:, None]
-        lived = change.lifetime[:, BUSY:].sum(axis=1) / np.maximum(1, change.running)
-        average = change.lifetime / np.where(lived > 0, lived, math.inf)[:, None]
-        unheard = (change.own_spans == 0) & any((each.own_spans > 0).any() for each in changes)
-        rates[unheard] = average[unheard]
-        if unheard.any() or (abs(np.log(spans / (seconds or math.nan))) > math.log(1.25)).any():
-            late.append(vertex.name)
-        # Busy time is what remains after waiting, and a wait is counted late, so it can fall on an idle task.
-        if (fell := rates[:, BUSY] < 0).any():
-            rates[fell, BUSY] = average[fell, BUSY]
-            fallen.append(vertex.name)
+        rows = vertex_of == position
         read = vertex.source_records - (before[vertex.id].source_records if first else 0)
-        vertices[vertex.id] = Activity(rates, change.running, spans, read / float(spans.mean()))
-
-    notes = []
-    if late:
-        notes.append(
-            f"the counters of {listed(late)} cover another span than the snapshots, as when a task manager "
-            "reports late; they are scaled to it."
-        )
-    if fallen:
-        notes.append(
-            f"the busy time of {listed(fallen)} fell between the snapshots, as it can when nearly idle; the "
-            "average since the start is used."
-        )
+        vertices[vertex.id] = Activity(rates[rows], running[rows], spans[rows], read / spans[rows].mean())
     # A task manager's CPU time runs from its own start, not the job's, so one snapshot says nothing.
     spent = {each.id: each.cpu_nanoseconds for each in first.taskmanagers} if first else {}
     cpu = {each.id: (each.cpu_nanoseconds - spent.get(each.id, math.nan)) / 1e9 for each in last.taskmanagers}
-    return Window(last, seconds, vertices, cpu, tuple(notes))
+    return Window(last, seconds, vertices, cpu, notes)
 
 
-def _change(old: VertexDetails | None, new: VertexDetails, ended: bool, where: str) -> _Change:
+def _rows(old: VertexDetails | None, new: VertexDetails, where: str, needs_old: bool) -> tuple[Floats, ...]:
+    """For each row of a vertex: its last counters, how far they moved, its tasks, and those that finished."""
     by_task = all(
-        len(vertex.subtasks) == new.parallelism and all(task.is_complete for task in vertex.subtasks)
+        len(vertex.subtasks) == new.parallelism > 0 and all(task.is_complete for task in vertex.subtasks)
         for vertex in (old or new, new)
     )
-    tasks = np.ones(new.parallelism) if by_task else np.array([max(1.0, new.parallelism)])
-    if by_task:
-        finished = np.array([task.status == "FINISHED" for task in new.subtasks], dtype=float)
-    else:
-        finished = tasks if new.status == "FINISHED" else np.minimum(tasks, new.tasks.get("FINISHED", 0))
-    finished = finished * (not ended)
 
     def table(vertex: VertexDetails) -> Floats:
         if not by_task:
@@ -202,12 +188,14 @@ def _change(old: VertexDetails | None, new: VertexDetails, ended: bool, where: s
 
     lifetime = table(new)
     moved = lifetime - (table(old) if old else 0)
-    # REST serves counters from a cache, so they can be far older than the snapshot's `now`. But a running
-    # task is always busy, idle or backpressured, and those three add up to the true span.
-    has_clock = (finished == 0) & (lifetime[:, IDLE:].sum(axis=1) > 0) & (new.parallelism > 0)
-    spans = np.where(has_clock, moved[:, BUSY:].sum(axis=1) / tasks, math.nan)
-    spans[moved[:, BUSY] < 0] = math.nan
-    return _Change(lifetime, moved, tasks - finished, spans)
+    same_run = old and (old.start_time, old.parallelism) == (new.start_time, new.parallelism)
+    if needs_old and (not same_run or (moved[:, :BYTES_IN] < 0).any()):
+        name = shown(new.name or new.id)
+        raise InputError(f"{name} restarted or was rescaled between the snapshots. Take two new ones.")
+    if by_task:
+        return lifetime, moved, np.ones(len(moved)), np.array([t.status == "FINISHED" for t in new.subtasks])
+    finished = math.inf if new.status == "FINISHED" else new.tasks.get("FINISHED", 0)
+    return lifetime, moved, np.array([new.parallelism]), np.array([min(finished, max(1, new.parallelism))])
 
 
 def _counters(counted: Counted, where: str) -> list[float]:
@@ -216,9 +204,3 @@ def _counters(counted: Counted, where: str) -> list[float]:
         return math.nan if str(given).lower() == "nan" else amount(given, f"{where}.metrics.{key}")
 
     return [*map(value, _COUNTS), *(value(key) / 1000 for key in _TIMES)]
-
-
-def _agreed_span(changes: list[_Change]) -> float | None:
-    """The seconds that the counters cover, if the tasks agree on it."""
-    spans = [span for change in changes for span in change.own_spans.tolist() if span > 0]
-    return float(np.median(spans)) if spans and min(spans) >= 0.8 * max(spans) else None
