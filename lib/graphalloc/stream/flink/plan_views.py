@@ -53,7 +53,8 @@ def _answer(plan: dict[str, Any]) -> str:
             f"{target} is out of reach. The most that can be had is {_rate(plan['highest_rate'])} records/s, "
             f"limited by {plan['reason']['text']}. {gives if plan['changes'] else 'Nothing would change.'}"
         )
-    start = f"{target} needs {size}" if plan["changes"] else f"Nothing would change: the job takes {target}"
+    kept = f"Nothing would change: the job takes {target} as it is"
+    start = f"{target} needs {size}" if plan["changes"] else kept
     if plan["load"] <= plan["utilisation"] * (1 + 1e-6):
         return f"{start}. Nothing is then more than {plan['load']:.0%} busy."
     load = f"the load is {plan['load']:.0%}, set by {plan['limit']['text']}"
