@@ -107,6 +107,14 @@ def test_a_password_is_sent_and_never_shown(server):
     assert "cret" not in str(error.value)
 
 
+def test_a_forwarded_port_is_not_sought_through_a_proxy(server, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", server.address)  # A proxy would be sent the whole address as its path.
+    assert read_graph(server.address, poll_seconds=0.01).source_rate == pytest.approx(1000)
+    assert all(path.startswith("/") for path in server.paths)
+
+
 def test_an_unreachable_address():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

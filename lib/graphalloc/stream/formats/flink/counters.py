@@ -93,4 +93,4 @@ def _records_read(senders: Ints, receivers: Ints, copies: Ints, taken: Floats, w
 
 def _summed(ends: Ints, values: np.ndarray) -> Floats:
     """For each edge, the sum of `values` over the edges that have the same end."""
-    return np.bincount(ends, values)[ends] * 1.0
+    return np.bincount(ends, values)[ends].astype(np.float64)

@@ -167,7 +167,8 @@ def _window(first: Snapshot | None, last: Snapshot) -> Window:
     for position, vertex in enumerate(last.vertices):
         rows = vertex_of == position
         read = vertex.source_records - (before[vertex.id].source_records if first else 0)
-        vertices[vertex.id] = Activity(rates[rows], running[rows], spans[rows], read / spans[rows].mean())
+        read /= float(spans[rows].mean())
+        vertices[vertex.id] = Activity(rates[rows], running[rows], spans[rows], read)
     # A task manager's CPU time runs from its own start, not the job's, so one snapshot says nothing.
     spent = {each.id: each.cpu_nanoseconds for each in first.taskmanagers} if first else {}
     cpu = {each.id: (each.cpu_nanoseconds - spent.get(each.id, math.nan)) / 1e9 for each in last.taskmanagers}
