@@ -1,20 +1,18 @@
 """`auto`: the refitted trees, with the members that helped them on the traces' validation periods.
 
-For failure those are the plain trees, which do not thin bursts, and the like jobs' own rates. No member
-improved the amounts.
+For failure those are the user's long-run rate and the like jobs' own rates. No member improved the amounts.
 """
-
-from collections.abc import Mapping
 
 import numpy as np
 
-from graphalloc.jobs.history.cases import Cases, Past
+from graphalloc.jobs.history.cases import Cases
+from graphalloc.jobs.models.anchors import failure_log_odds
+from graphalloc.jobs.models.forest import chance
 from graphalloc.jobs.models.protocol import RISKS, Forecasts
-from graphalloc.jobs.models.trees import PlainTrees, RefittedTrees
+from graphalloc.jobs.models.trees import RefittedTrees
 
-_PLAIN_SHARE, _LIKE_SHARE = 0.3, 0.1
+_HABIT_SHARE, _LIKE_SHARE = 0.15, 0.1
 _LIKE_SHARE_OF_KILLS = 0.6  # whether one program fits one request is best told by its own runs
-_PLAIN_JOBS = 60_000
 # In standard errors. Errors come in bursts out of a clear sky; a job far within its request is not killed.
 _BELOW, _ABOVE = -1.2, {"error": 3.0, "timeout": 1.0, "oom": 1.0}
 
@@ -22,25 +20,10 @@ _BELOW, _ABOVE = -1.2, {"error": 3.0, "timeout": 1.0, "oom": 1.0}
 class Auto(RefittedTrees):
     """Trees know only the kinds of job that they were trained on, and a sweep may have broken today."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.plain = PlainTrees(("fail",), _PLAIN_JOBS)
-
-    def fit(self, past: Past) -> None:
-        super().fit(past)
-        self.plain.fit(past)
-
     def predict(self, cases: Cases) -> Forecasts:
         found = super().predict(cases)
-        scale = 1 + _PLAIN_SHARE * (self.plain.predict(cases)["fail"] / found["fail"] - 1)
+        scale = 1 + _HABIT_SHARE * (chance(failure_log_odds(cases)) / found["fail"] - 1)
         return found | held_to_like_jobs({risk: scale * found.get(risk, 0) for risk in RISKS}, cases)
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        return super().arrays() | {"plain": self.plain.arrays()["fail"]}
-
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        super().restore({name: array for name, array in arrays.items() if name != "plain"})
-        self.plain.restore({"fail": arrays["plain"]})
 
 
 def held_to_like_jobs(found: Forecasts, cases: Cases) -> Forecasts:

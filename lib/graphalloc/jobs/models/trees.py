@@ -30,6 +30,8 @@ _SETTINGS: dict[str, Any] = {
     "bin_construct_sample_cnt": 4000,
 }
 _FOR_MAIN = {"learning_rate": 0.07, "num_leaves": 36, "num_iterations": 110}
+# Few leaves and random thresholds carry departures from the anchor over better to new users.
+_FOR_RUNTIME = _FOR_MAIN | {"learning_rate": 0.1, "num_leaves": 16, "extra_trees": True}
 _FOR_OTHERS = {
     "learning_rate": 0.2,
     "num_leaves": 10,
@@ -44,19 +46,18 @@ _FOR_A_CAUSE = re.compile(
 _FOR_A_SHARE = re.compile(
     r".*(cpu_share|reserved_share|like_circle)|(cpus|nodes|limit|partition|near_weight)$"
 )
-_MAIN_JOBS, _OTHER_JOBS = 40_000, 5000
+_PLAIN_JOBS, _MAIN_JOBS, _OTHER_JOBS = 500_000, 40_000, 5000
 
 
 class PlainTrees:
     """Untuned LightGBM on the request and the user's recent outcomes."""
 
-    def __init__(self, outcomes: tuple[str, ...] = OUTCOMES, latest: int = 500_000) -> None:
-        self.outcomes, self.latest = outcomes, latest
+    def __init__(self) -> None:
         self.forests: dict[str, Forest] = {}
 
     def fit(self, past: Past) -> None:
-        for outcome in self.outcomes:
-            if len(rows := _lessons(past, outcome)[-self.latest :]):
+        for outcome in OUTCOMES:
+            if len(rows := _lessons(past, outcome)[-_PLAIN_JOBS:]):
                 x, y = _plain(past.cases(rows)), past.outcome(outcome, rows)
                 self.forests[outcome] = Forest.fit(x, y, None, binary=outcome in RISKS, seed=past.seed)
 
@@ -135,13 +136,16 @@ def _member(past: Past) -> dict[str, Forest]:
         if len(rows):
             cases, anchored = past.cases(rows), _is_anchored(past.refit, outcome)
             x = cases.features if outcome in _MAIN else _narrow(cases, outcome)
+            fewest = int(np.clip(len(rows) // 100, 10, 40))
+            if anchored and outcome == "runtime":
+                settings, fewest = _FOR_RUNTIME, max(fewest, len(rows) // 200)
             forests[outcome] = Forest.fit(
                 anchored_features(cases) if anchored and outcome in _MAIN else x,
                 past.outcome(outcome, rows) - anchored * anchor(cases, outcome),
                 weights,
                 binary=outcome in RISKS,
                 seed=past.seed + past.refit,
-                min_data_in_leaf=int(np.clip(len(rows) // 100, 10, 40)),
+                min_data_in_leaf=fewest,
                 **_SETTINGS | settings,
             )
     return forests
