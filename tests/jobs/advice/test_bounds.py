@@ -34,6 +34,19 @@ def test_a_name_that_is_only_a_number_is_no_new_program(make_jobs, script):
     assert advisor.advise(script(f"-J other {REQUEST}"), user="ada").thin_history
 
 
+def test_runs_named_by_uuid_are_told_apart_by_their_comment(make_jobs, script):
+    def rule(comment, memory, first_hour):
+        names = [f"{run:08x}-3a52-4c1e-9d55-7f2a9be01c44" for run in range(12)]
+        return make_jobs([600] * 12, memory=memory, name=names, first_hour=first_hour).assign(comment=comment)
+
+    advisor = Advisor.fit(pd.concat([rule("rule_sort", 20_000, 0), rule("rule_stats", 500, 1)]))
+    sort, stats = (
+        advisor.advise(script(f"-J 0b7c1f6e-aa52-4c1e-9d55-7f2a9be01c44 --comment={c} {REQUEST}"), user="ada")
+        for c in ("rule_sort", "rule_stats")
+    )
+    assert (sort.memory_mib.action, stats.memory_mib.action) == ("raise", "lower")
+
+
 def test_a_long_tail_keeps_more_room_than_steady_runs(make_jobs, script):
     def advised(needs):
         advisor = Advisor.fit(make_jobs(needs, limit=240.0 * HOUR))

@@ -32,10 +32,11 @@ def user_key(user: str) -> int:
 
 def stem_key(name: str | None) -> int:
     """The key of a name without numbers, UUIDs and bracketed tags: `fit_17` and `fit_18` are one program."""
-    return text_key(_VARYING_PARTS.sub("#", (name or "").lower()))
+    name = name or ""
+    return text_key("0" if name.isdigit() else _VARYING_PARTS.sub("#", name.lower()))
 
 
-NUMBER = np.uint64(stem_key("1"))  # the stem of a name that is only a number
+NUMBER = np.uint64(stem_key("1"))  # the stem of a name that is only a number; a UUID has another
 
 
 def comment_key(comment: str | None) -> int:

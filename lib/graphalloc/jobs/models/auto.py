@@ -1,17 +1,15 @@
-"""`auto`: the refitted trees, with the members that helped them on the traces' validation periods.
+"""`auto`: the refitted trees, with risks held to the like jobs' own rates.
 
-For failure those are the user's long-run rate and the like jobs' own rates. No member improved the amounts.
+No further member clearly helped on the traces' validation periods.
 """
 
 import numpy as np
 
 from graphalloc.jobs.history.cases import Cases
-from graphalloc.jobs.models.anchors import failure_log_odds
-from graphalloc.jobs.models.forest import chance
 from graphalloc.jobs.models.protocol import RISKS, Forecasts
 from graphalloc.jobs.models.trees import RefittedTrees
 
-_HABIT_SHARE, _LIKE_SHARE = 0.15, 0.1
+_LIKE_SHARE = 0.1
 _LIKE_SHARE_OF_KILLS = 0.6  # whether one program fits one request is best told by its own runs
 # In standard errors. Errors come in bursts out of a clear sky; a job far within its request is not killed.
 _BELOW, _ABOVE = -1.2, {"error": 3.0, "timeout": 1.0, "oom": 1.0}
@@ -22,8 +20,7 @@ class Auto(RefittedTrees):
 
     def predict(self, cases: Cases) -> Forecasts:
         found = super().predict(cases)
-        scale = 1 + _HABIT_SHARE * (chance(failure_log_odds(cases)) / found["fail"] - 1)
-        return found | held_to_like_jobs({risk: scale * found.get(risk, 0) for risk in RISKS}, cases)
+        return found | held_to_like_jobs({risk: found.get(risk, np.zeros(len(cases))) for risk in RISKS}, cases)
 
 
 def held_to_like_jobs(found: Forecasts, cases: Cases) -> Forecasts:
