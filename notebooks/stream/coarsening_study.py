@@ -115,7 +115,7 @@ def on_coarse_graphs(run: Run, coarsener: Run) -> Run:
 
 
 def _coarsened(model: learning.GreedyCoarsener, problems: list) -> list:
-    return [problem.contract(model.network.groups(problem)) for problem in problems]
+    return [problem.contract(model.groups(problem)) for problem in problems]
 
 
 def _train(

@@ -29,7 +29,7 @@ def _coarsener(name: str, problem: Problem, seed: int, model: Any = None) -> np.
 
 
 def _neural(name: str, problem: Problem, seed: int, model: Any = None) -> np.ndarray:
-    from graphalloc.stream.learning.baselines.methods import place_baseline  # Loads torch.
+    from graphalloc.stream.learning.baselines.placer import place_baseline  # Loads torch.
 
     return place_baseline(name, problem, seed=seed, model=model)
 

@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 from graphalloc.stream.learning.collapse import collapse, spanning_streams
-from graphalloc.stream.learning.greedy import coarsen_only
-from graphalloc.stream.learning.levels import greedy_groups
+from graphalloc.stream.learning.greedy import coarsen_only, greedy_groups
 from graphalloc.stream.placers.metis import metis
 from graphalloc.stream.problem import Problem
 from graphalloc.stream.workloads import instances

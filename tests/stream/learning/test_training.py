@@ -11,9 +11,10 @@ from graphalloc.stream.learning.features import features
 from graphalloc.stream.learning.imitation import ImitationSettings, torch_logits, train_by_imitation
 from graphalloc.stream.learning.models import shipped_weights
 from graphalloc.stream.learning.network import CoarseningNetwork, graph_tensors
+from graphalloc.stream.learning.recipe import mixed_problem
 from graphalloc.stream.learning.reinforce import ReinforceSettings, SampleBuffer, train_coarsener
 from graphalloc.stream.learning.scorer import scorer_logits
-from graphalloc.stream.learning.teaching import mixed_problems, search_labels
+from graphalloc.stream.learning.teaching import search_labels
 from graphalloc.stream.problem import Problem
 from graphalloc.stream.workloads import instances
 
@@ -113,7 +114,7 @@ def test_search_labels_mark_the_one_good_cut(pipeline, pair):
 
 
 def test_numpy_on_each_graph_agrees_with_torch_on_a_batch():
-    problems, weights = mixed_problems(3), shipped_weights()
+    problems, weights = [mixed_problem(n) for n in range(3)], shipped_weights()
     parameters = {name: torch.tensor(array) for name, array in weights.items()}
     batched = torch_logits(parameters, [features(problem) for problem in problems]).numpy()
     assert np.concatenate([scorer_logits(weights, one) for one in problems]) == pytest.approx(

@@ -3,9 +3,9 @@ from .baselines.training import BaselineSettings as BaselineSettings
 from .baselines.training import train_baseline as train_baseline
 from .greedy import GreedyCoarsener as GreedyCoarsener
 from .greedy import coarsen_only as coarsen_only
+from .greedy import greedy_groups as greedy_groups
 from .imitation import ImitationSettings as ImitationSettings
 from .imitation import train_by_imitation as train_by_imitation
-from .levels import greedy_groups as greedy_groups
 from .methods import Coarsener as Coarsener
 from .models import load_coarsener as load_coarsener
 from .models import save_coarsener as save_coarsener

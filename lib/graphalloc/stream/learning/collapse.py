@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numba import njit
 
-from graphalloc.stream.simulator import Problem
+from graphalloc.stream.problem import Problem
 
 
 @njit(cache=True)
@@ -32,15 +32,8 @@ def _merge(
             load[min(a, b)] = load[a] + load[b]
             used[stream] = True
             left -= 1
-    labels, count = np.empty(n, np.int32), 0
-    for node in range(n):
-        root = _root(parent, node)
-        if root == node:
-            labels[node] = count
-            count += 1
-        else:
-            labels[node] = labels[root]
-    return labels, used
+    roots = np.array([_root(parent, node) for node in range(n)])
+    return (np.cumsum(roots == np.arange(n)) - 1).astype(np.int32)[roots], used
 
 
 def collapse(

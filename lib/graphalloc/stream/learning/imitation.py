@@ -18,7 +18,7 @@ from graphalloc.stream.learning.features import Features, features, load_unit
 from graphalloc.stream.learning.loop import (
     Trained,
     check_run,
-    fingerprint,
+    checkpoint_path,
     graph_for_step,
     run_training,
     torch_device,
@@ -99,17 +99,8 @@ def train_by_imitation(
         weights = {name: tensor.detach().cpu().numpy() for name, tensor in parameters.items()}
         return float(np.mean([p.score(place_once(p, scorer_logits(weights, p)))[0] for p in validation]))
 
-    return run_training(
-        network,
-        optimiser,
-        train_step,
-        validate,
-        steps=settings.steps,
-        validations=settings.validations,
-        memory={},
-        run_id=fingerprint(settings, [*train, *validation], labels),
-        checkpoint_dir=checkpoint_dir,
-    )
+    checkpoint = checkpoint_path(checkpoint_dir, settings, [*train, *validation], labels)
+    return run_training(network, optimiser, train_step, validate, settings, {}, checkpoint)
 
 
 def torch_logits(parameters: dict[str, torch.Tensor], graphs: Sequence[Features]) -> torch.Tensor:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -72,20 +73,17 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def fingerprint(settings: object, problems: Iterable[Problem], arrays: Iterable[np.ndarray] = ()) -> str:
-    """Identifies a run, so that it never resumes from another run's checkpoint."""
+def checkpoint_path(
+    folder: str | Path | None, settings: object, problems: Iterable[Problem], arrays: Iterable[np.ndarray]
+) -> Path | None:
+    """A file named after all of a run's inputs, so that it never resumes from another run's checkpoint."""
+    if folder is None:
+        return None
     digest = hashlib.sha256(repr(settings).encode())
-    for problem in problems:
-        for array in (problem.cpu, problem.traffic, problem.senders, problem.receivers, problem.cpu_capacity):
-            digest.update(array.tobytes())
-    for array in arrays:
+    loads = [a for p in problems for a in (p.cpu, p.traffic, p.senders, p.receivers, p.cpu_capacity)]
+    for array in (*loads, *arrays):
         digest.update(array.tobytes())
-    return digest.hexdigest()
-
-
-def checkpoint_path(folder: str | Path, run_id: str) -> Path:
-    """Where the run with this fingerprint keeps its checkpoint."""
-    return Path(folder) / f"training-{run_id[:16]}.safetensors"
+    return Path(folder) / f"training-{digest.hexdigest()[:16]}.safetensors"
 
 
 def graph_for_step(step: int, count: int, seed: int) -> int:
@@ -99,19 +97,16 @@ def run_training(
     optimiser: torch.optim.Optimizer,
     train_step: Callable[[int], float],
     validate: Callable[[], float],
-    *,
-    steps: int,
-    validations: int,
+    settings: Any,
     memory: Weights,
-    run_id: str,
-    checkpoint_dir: str | Path | None,
+    path: Path | None,
 ) -> Trained:
-    """Run `train_step(0)` to `train_step(steps - 1)`, validating first and then `validations` times.
+    """Take `settings.steps` steps, numbered from 0, validating first and then `settings.validations` times.
 
     A step must draw its random numbers from its own number and keep any other state in `memory`. A run that
-    is killed then resumes from its last validation to the very same result.
+    is killed then resumes from its last validation, saved at `path`, to the very same result.
     """
-    path = None if checkpoint_dir is None else checkpoint_path(checkpoint_dir, run_id)
+    steps, validations = settings.steps, settings.validations
     rows: list[list[float]] = []
     best: Weights = {}
     if path is not None and path.exists():
@@ -120,27 +115,26 @@ def run_training(
     started = time.process_time() - (rows[-1][1] if rows else 0.0)
     stops = sorted({round(steps * index / validations) for index in range(validations + 1)})
 
-    with tqdm(
-        total=steps, initial=done, desc="training", unit="graph", leave=False, mininterval=1
-    ) as progress:
+    with tqdm(total=steps, initial=done, desc="training", unit="graph", leave=False, mininterval=1) as bar:
         for stop in stops[len(rows) :]:
             reported = []
             with _repeatable(next(network.parameters()).device):
                 for step in range(done, stop):
                     reported.append(train_step(step))
-                    progress.update()
+                    bar.update()
                 done, score = stop, validate()
             if all(score > row[3] for row in rows):
                 best = _arrays(network.state_dict())
             mean = float(np.mean(reported)) if reported else np.nan
             rows.append([stop, time.process_time() - started, mean, score])
-            progress.set_postfix(validation=f"{score:.3f}", refresh=False)
+            bar.set_postfix(validation=f"{score:.3f}", refresh=False)
             if path is not None:
-                _save(path, network, optimiser, memory, rows, best)
+                state = {str(index): _arrays(one) for index, one in optimiser.state_dict()["state"].items()}
+                parts = {"network": _arrays(network.state_dict()), "best": best, "memory": memory, **state}
+                arrays = {f"{part}/{name}": parts[part][name] for part in parts for name in parts[part]}
+                write_arrays(path, arrays, {"kind": "training", "curve": json.dumps(rows)})
 
-    curve = pd.DataFrame(rows, columns=["step", "cpu_seconds", "training", "validation"]).astype(
-        {"step": int}
-    )
+    curve = pd.DataFrame(rows, columns=["step", "cpu_seconds", "training", "validation"])
     return Trained(best, curve, int(curve["step"][curve["validation"].idxmax()]), rows[-1][1])
 
 
@@ -159,20 +153,6 @@ def _repeatable(device: torch.device) -> Iterator[None]:
 
 def _arrays(tensors: dict[str, torch.Tensor]) -> Weights:
     return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
-
-
-def _save(
-    path: Path,
-    network: torch.nn.Module,
-    optimiser: torch.optim.Optimizer,
-    memory: Weights,
-    rows: list[list[float]],
-    best: Weights,
-) -> None:
-    parts = {"network": _arrays(network.state_dict()), "best": best, "memory": memory}
-    parts |= {str(index): _arrays(state) for index, state in optimiser.state_dict()["state"].items()}
-    arrays = {f"{part}/{name}": array for part, named in parts.items() for name, array in named.items()}
-    write_arrays(path, arrays, {"kind": "training", "curve": json.dumps(rows)})
 
 
 def _restore(

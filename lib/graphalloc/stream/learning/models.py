@@ -61,4 +61,4 @@ def model_logits(weights: dict[str, np.ndarray], problem: Problem) -> np.ndarray
     """Each stream's logit of collapsing. Only the paper's design needs torch."""
     if is_scorer(weights):
         return scorer_logits(weights, problem)
-    return GreedyCoarsener(weights).network.logits(problem)
+    return GreedyCoarsener(weights).logits(problem)

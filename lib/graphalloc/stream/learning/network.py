@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from graphalloc.stream.learning.levels import LEVEL_FEATURES, greedy_groups, level_features
 from graphalloc.stream.problem import Problem
 
-NODE_FEATURES, EDGE_FEATURES = 4, 2
+NODE_FEATURES, EDGE_FEATURES, LEVEL_FEATURES = 4, 2, 5
 # The level has a dozen weights and far to go, so it moves faster than the others under Adam.
 _LEVEL_GAIN = 4.0
 
@@ -53,6 +52,19 @@ def graph_tensors(problem: Problem, device: torch.device | str = "cpu") -> Graph
         (1 / np.maximum(np.bincount(targets, minlength=2 * n), 1)).astype(np.float32)[:, None],
     )
     return GraphTensors(*(torch.from_numpy(array).to(device) for array in arrays))
+
+
+def level_features(problem: Problem) -> np.ndarray:
+    """What a graph's level may depend on: its load, its heaviest parts and its size, as logarithms."""
+    cpu, traffic = problem.cpu, problem.traffic
+    sizes = [
+        2 * cpu.sum() / problem.devices,
+        2 * cpu.max(),
+        traffic.max(initial=0) / 4,
+        traffic @ traffic / (traffic.sum() or 1),
+        (len(cpu) / problem.devices / 20) ** 0.5,
+    ]
+    return np.log(np.clip(sizes, 0.1, 10)).astype(np.float32)
 
 
 class _Hop(nn.Module):
@@ -117,14 +129,15 @@ class CoarseningNetwork(nn.Module):
     def from_weights(cls, weights: dict[str, np.ndarray]) -> CoarseningNetwork:
         """The network that these weights belong to; its sizes and ablations are read from their shapes."""
         edge_size, node_size = weights["head.weight"].shape
-        network = cls(
-            node_size=node_size,
-            edge_size=edge_size,
-            hops=sum(name.endswith(".message.weight") for name in weights),
-            encoder_edge_features="hops.0.edge.weight" in weights,
-            head_edge_features="edge.weight" in weights,
-            levelled="level_weights" in weights,
-        )
+        with torch.random.fork_rng(devices=[]):
+            network = cls(
+                node_size=node_size,
+                edge_size=edge_size,
+                hops=sum(name.endswith(".message.weight") for name in weights),
+                encoder_edge_features="hops.0.edge.weight" in weights,
+                head_edge_features="edge.weight" in weights,
+                levelled="level_weights" in weights,
+            )
         network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
         return network
 
@@ -149,12 +162,7 @@ class CoarseningNetwork(nn.Module):
         return _LEVEL_GAIN * self.threshold.new_tensor([1, *level_features(problem)]) @ self.level_weights
 
     @torch.no_grad()
-    def logits(self, problem: Problem) -> np.ndarray:
-        """Each stream's logit above `threshold`, so that a positive one collapses, without gradients."""
-        return (self(graph_tensors(problem, self.threshold.device)) - self.threshold).cpu().numpy()
-
-    @torch.no_grad()
-    def groups(self, problem: Problem) -> np.ndarray:
-        """Each operator's group in the one greedy coarsening."""
-        level = None if self.level_weights is None else self.level(problem).cpu().numpy()
-        return greedy_groups(problem, self.logits(problem), level)
+    def predict(self, problem: Problem) -> tuple[np.ndarray, np.ndarray | None]:
+        """Each stream's logit above `threshold`, so that a positive one collapses, and the level if any."""
+        logits = self(graph_tensors(problem, self.threshold.device)) - self.threshold
+        return logits.cpu().numpy(), None if self.level_weights is None else self.level(problem).cpu().numpy()

@@ -20,13 +20,12 @@ import torch
 from scipy.special import expit, logit
 
 from graphalloc.stream.learning.collapse import spanning_streams
-from graphalloc.stream.learning.levels import greedy_groups
+from graphalloc.stream.learning.greedy import greedy_groups
 from graphalloc.stream.learning.loop import (
     Trained,
     Weights,
     check_run,
     checkpoint_path,
-    fingerprint,
     graph_for_step,
     run_training,
     seeded,
@@ -35,6 +34,7 @@ from graphalloc.stream.learning.loop import (
 from graphalloc.stream.learning.memory import SampleBuffer
 from graphalloc.stream.learning.network import CoarseningNetwork, graph_tensors
 from graphalloc.stream.placers.metis import metis, metis_oracle
+from graphalloc.stream.placers.protocol import Placer
 from graphalloc.stream.problem import Problem
 
 # A policy can rank streams well and still give none an even chance, so validation chooses among these logits.
@@ -84,11 +84,6 @@ class ReinforceSettings:
     remedies: bool = field(default=True, repr=False)
 
 
-def reward(problem: Problem, collapsed: np.ndarray) -> float:
-    """Relative throughput once these streams are collapsed and METIS has placed what is left."""
-    return _throughput(problem, greedy_groups(problem, collapsed))
-
-
 def train_coarsener(
     train: Sequence[Problem],
     validation: Sequence[Problem],
@@ -96,19 +91,22 @@ def train_coarsener(
     *,
     initial: Weights | None = None,
     checkpoint_dir: str | Path | None = None,
+    partitioner: Placer = metis,
 ) -> Trained:
     """Train the paper's coarsening model, from scratch or, for the curriculum, from `initial` weights.
 
-    `initial` brings its own sizes, ablations and remedies. The curve's `training` column is the mean
-    on-policy reward. With a `checkpoint_dir`, a run that was killed resumes to the same result.
+    `initial` brings its own sizes, ablations and remedies. A coarsening's reward is the throughput once
+    `partitioner` has placed its groups, and the curve's `training` column is the mean on-policy reward.
+    With a `checkpoint_dir`, a run that was killed resumes to the same result.
     """
     check_run(settings, train, validation)
     inputs = [*train, *validation], list((initial or {}).values())
-    run_id = fingerprint(settings, *inputs)
-    if checkpoint_dir is not None and checkpoint_path(checkpoint_dir, run_id).exists():
+    checkpoint = checkpoint_path(checkpoint_dir, settings, *inputs)
+    if partitioner is metis and checkpoint is not None and checkpoint.exists():
         settings = replace(settings, remedies=False)  # The first release began this run, and had none.
     else:
-        run_id = fingerprint((settings, settings.remedies), *inputs)
+        name = getattr(partitioner, "__name__", repr(partitioner))
+        checkpoint = checkpoint_path(checkpoint_dir, (settings, settings.remedies, name), *inputs)
     device = torch_device(settings.device)
     network = _make_network(settings, initial).to(device)
     remedies = network.level_weights is not None
@@ -116,26 +114,41 @@ def train_coarsener(
     graphs = [graph_tensors(problem, device) for problem in train]
     buffer = SampleBuffer(train, settings.buffer_size)
 
+    def placed(problem: Problem, logits: np.ndarray, level: np.ndarray | None = None) -> np.ndarray:
+        groups = greedy_groups(problem, logits, level)
+        return partitioner(problem.contract(groups), 0)[groups]
+
+    def guide(problem: Problem) -> tuple[np.ndarray, float]:
+        if remedies:
+            best = metis_oracle(problem)
+            return best[problem.senders] == best[problem.receivers], problem.score(best)[0]
+        collapsed = spanning_streams(problem, metis(problem))
+        return collapsed, problem.score(placed(problem, collapsed))[0]
+
     def train_step(step: int) -> float:
         index = graph_for_step(step, len(train), settings.seed)
         problem, rng = train[index], np.random.default_rng([settings.seed, step, 2])
         if settings.metis_guided and step < len(train):
-            buffer.add(index, *(_oracle_guide if remedies else _metis_guide)(problem), guided=True)
+            buffer.add(index, *guide(problem), guided=True)
 
         optimiser.zero_grad()
         logits = network(graphs[index])
         scores = logits.detach().cpu().numpy()
         if remedies:
             level = network.level(problem)
-            shared = _mirrored_noise(settings.samples, rng)
+            # Opposite pairs of draws tell the level's slope with the least variance.
+            draws = rng.normal(size=((settings.samples + 1) // 2, 2))
+            shared = np.vstack([draws, -draws])[: settings.samples]
             levels = level.detach().cpu().numpy() + _LEVEL_NOISE * shared
             noisy = scores + rng.normal(0, _LOGIT_NOISE, (settings.samples, len(scores)))
-            fresh, fresh_rewards = _placed_at_levels(problem, noisy, levels)
+            placements = np.array([placed(problem, *sample) for sample in zip(noisy, levels, strict=True)])
+            fresh = placements[:, problem.senders] == placements[:, problem.receivers]
             chance = expit(scores + logit((fresh.sum() + 1) / (fresh.size + 2)))
         else:
             chance = expit(scores)
             fresh = rng.random((settings.samples, len(chance))) < chance
-            fresh_rewards = np.array([reward(problem, collapsed) for collapsed in fresh])
+            placements = np.array([placed(problem, collapsed) for collapsed in fresh])
+        fresh_rewards = problem.score(placements)
         remembered, remembered_rewards = buffer.samples(index)
         for collapsed, earned in zip(fresh, fresh_rewards, strict=True):
             buffer.add(index, collapsed, earned)
@@ -162,58 +175,16 @@ def train_coarsener(
         return float(np.mean(fresh_rewards))
 
     def validate() -> float:
-        if remedies:
-            return float(np.mean([_throughput(problem, network.groups(problem)) for problem in validation]))
         network.threshold.zero_()
-        scored = [(problem, network.logits(problem)) for problem in validation]
-        scores = [
-            np.mean([reward(problem, logits > threshold) for problem, logits in scored])
-            for threshold in _THRESHOLDS
-        ]
-        network.threshold.fill_(_THRESHOLDS[np.argmax(scores)])
-        return float(max(scores))
+        thresholds = (0.0,) if remedies else _THRESHOLDS
+        scores = np.zeros(len(thresholds))
+        for problem in validation:
+            logits, level = network.predict(problem)
+            scores += problem.score([placed(problem, logits - one, level) for one in thresholds])
+        network.threshold.fill_(thresholds[scores.argmax()])
+        return float(scores.max() / len(validation))
 
-    return run_training(
-        network,
-        optimiser,
-        train_step,
-        validate,
-        steps=settings.steps,
-        validations=settings.validations,
-        memory=buffer.arrays,
-        run_id=run_id,
-        checkpoint_dir=checkpoint_dir,
-    )
-
-
-def _throughput(problem: Problem, groups: np.ndarray) -> float:
-    coarse = problem.contract(groups)
-    return float(coarse.score(metis(coarse))[0])
-
-
-def _metis_guide(problem: Problem) -> tuple[np.ndarray, float]:
-    collapsed = spanning_streams(problem, metis(problem))
-    return collapsed, reward(problem, collapsed)
-
-
-def _oracle_guide(problem: Problem) -> tuple[np.ndarray, float]:
-    placement = metis_oracle(problem)
-    return placement[problem.senders] == placement[problem.receivers], float(problem.score(placement)[0])
-
-
-def _mirrored_noise(samples: int, rng: np.random.Generator) -> np.ndarray:
-    """Draws for the level in opposite pairs, whose rewards tell its slope with the least variance."""
-    draws = rng.normal(size=((samples + 1) // 2, 2))
-    return np.vstack([draws, -draws])[:samples]
-
-
-def _placed_at_levels(
-    problem: Problem, logits: np.ndarray, levels: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each row of logits and its level: the streams that end up uncut, and the reward."""
-    groupings = [greedy_groups(problem, *sample) for sample in zip(logits, levels, strict=True)]
-    placements = np.array([metis(problem.contract(groups))[groups] for groups in groupings])
-    return placements[:, problem.senders] == placements[:, problem.receivers], problem.score(placements)
+    return run_training(network, optimiser, train_step, validate, settings, buffer.arrays, checkpoint)
 
 
 def _make_network(settings: ReinforceSettings, initial: Weights | None) -> CoarseningNetwork:

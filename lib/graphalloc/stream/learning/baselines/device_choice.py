@@ -148,11 +148,7 @@ def _squash(value: float) -> float:
 
 @numba.njit(cache=True)
 def _draw(logits: np.ndarray, uniform: float) -> int:
-    best = int(logits.argmax())
     if uniform < 0:
-        return best
-    top, total = logits[best], 0.0
-    for index in range(len(logits)):
-        total += np.exp(logits[index] - top)
-        logits[index] = total
-    return min(int(np.searchsorted(logits, uniform * total)), len(logits) - 1)
+        return int(logits.argmax())
+    cumulative = np.exp(logits - logits.max()).cumsum()
+    return int(np.searchsorted(cumulative, uniform * cumulative[-1]))

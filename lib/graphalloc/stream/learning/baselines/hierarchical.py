@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from graphalloc.stream.learning.baselines.lstm_decoder import LstmDecoder
+from graphalloc.stream.learning.baselines.graph_enc_dec import LstmDecoder
 from graphalloc.stream.learning.baselines.policy import LOGIT_GAIN, Policy, Rollout
 from graphalloc.stream.learning.baselines.sequences import NODE_FEATURES, Batch, Items, link_to_earlier
 

@@ -1,10 +1,10 @@
-"""A trained baseline as a placer, and in a file."""
+"""A trained baseline as a placer, in a file, and as a method of `stream.place`."""
 
 from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +14,18 @@ from graphalloc.io.files import PathLike, parse_json
 from graphalloc.stream.learning.baselines.policy import Policy
 from graphalloc.stream.learning.baselines.training import BaselineSettings, build_policy, place_greedily
 from graphalloc.stream.learning.checkpoints import read_arrays, write_arrays
+from graphalloc.stream.learning.collapse import collapse
+from graphalloc.stream.learning.features import load_unit
 from graphalloc.stream.learning.loop import Weights
+from graphalloc.stream.learning.methods import shipped_logits
 from graphalloc.stream.placers.metis import fastest_devices
 from graphalloc.stream.problem import Problem
 
+COARSENED = "coarsen+graph-enc-dec"
+
 _MAX_HIDDEN = 2048
+# Most streams are uncut in a good placement, so collapsing all the likely ones would leave one huge group.
+_SURE_LOGIT, _GROUP_LOAD = 1.9, 0.75
 
 
 def shipped_path(method: str) -> Path:
@@ -57,6 +64,7 @@ class Baseline:
         write_arrays(path, self.weights, {"kind": "baseline", "settings": json.dumps(asdict(self.settings))})
 
     @classmethod
+    @cache
     def shipped(cls, method: str) -> Baseline:
         """The network that `stream.place` uses for this method."""
         return cls.load(shipped_path(method), method)
@@ -82,3 +90,24 @@ class Baseline:
         if settings.architecture != architecture:
             raise InputError(f"{path}: holds a {settings.architecture} model. {remedy}")
         return cls(settings, weights)
+
+
+def place_baseline(
+    method: str, problem: Problem, *, seed: int = 0, model: PathLike | None = None
+) -> np.ndarray:
+    """One greedy placement, so `seed` changes nothing.
+
+    `model` replaces the shipped network; for "coarsen+graph-enc-dec", the one that places the groups.
+    """
+    baseline = Baseline.shipped(method) if model is None else Baseline.load(model, method)
+    if method != COARSENED:
+        return baseline(problem)
+    groups = shipped_groups(problem)
+    return baseline(problem.contract(groups))[groups]
+
+
+def shipped_groups(problem: Problem) -> np.ndarray:
+    """Each operator's group once the shipped coarsener has collapsed the streams that it is sure of."""
+    logits = shipped_logits(problem)
+    likeliest = np.argsort(-logits, kind="stable")[: np.count_nonzero(logits > _SURE_LOGIT)]
+    return collapse(problem, likeliest, cpu_limit=_GROUP_LOAD * load_unit(problem))

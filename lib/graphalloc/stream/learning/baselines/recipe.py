@@ -7,8 +7,7 @@ import argparse
 
 import torch
 
-from graphalloc.stream.learning.baselines.methods import COARSENED, shipped_groups
-from graphalloc.stream.learning.baselines.placer import Baseline, shipped_path
+from graphalloc.stream.learning.baselines.placer import COARSENED, Baseline, shipped_groups, shipped_path
 from graphalloc.stream.learning.baselines.training import BaselineSettings, train_baseline
 from graphalloc.stream.problem import Problem
 from graphalloc.stream.workloads import instances

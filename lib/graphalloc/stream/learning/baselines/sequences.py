@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numba
+import networkx as nx
 import numpy as np
 
-from graphalloc.stream.simulator import Problem
+from graphalloc.stream.problem import Problem
 
 NODE_FEATURES = 16
 EDGE_FEATURES = 3
@@ -68,38 +68,14 @@ def _log_scale(load: np.ndarray) -> np.ndarray:
     return np.log(load + 1e-4) / 4 + 1
 
 
-@numba.njit(cache=True)
 def depth_first_positions(
     count: int, senders: np.ndarray, receivers: np.ndarray, traffic: np.ndarray
 ) -> np.ndarray:
     """Each operator's place in a topological order that keeps branches together, heaviest first."""
-    by_sender = np.argsort(traffic, kind="mergesort")
-    by_sender = by_sender[np.argsort(senders[by_sender], kind="mergesort")]
-    ends = np.searchsorted(senders[by_sender], np.arange(count + 1))
-    next_stream = ends[:-1].copy()
-    has_input = np.zeros(count, np.int64)
-    has_input[receivers] = 1
-    position = np.empty(count, np.int64)
-    seen = np.zeros(count, np.bool_)
-    stack = np.empty(count, np.int64)
-    free = count
-    for root in np.argsort(has_input, kind="mergesort"):
-        if seen[root]:
-            continue
-        seen[root], stack[0], depth = True, root, 1
-        while depth:
-            node = stack[depth - 1]
-            if next_stream[node] == ends[node + 1]:
-                free -= 1
-                position[node] = free
-                depth -= 1
-                continue
-            child = receivers[by_sender[next_stream[node]]]
-            next_stream[node] += 1
-            if not seen[child]:
-                seen[child], stack[depth] = True, child
-                depth += 1
-    return position
+    # The search takes nodes and streams as they were added, and what it visits last comes first.
+    graph = nx.empty_graph(np.argsort(np.isin(range(count), receivers), kind="stable").tolist(), nx.DiGraph)
+    graph.add_edges_from(np.column_stack([senders, receivers])[np.argsort(traffic, kind="stable")].tolist())
+    return np.argsort(list(nx.dfs_postorder_nodes(graph))[::-1])
 
 
 class Items(NamedTuple):

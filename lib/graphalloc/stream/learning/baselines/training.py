@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from graphalloc.stream.learning.baselines.sequences import Batch, OperatorSequen
 from graphalloc.stream.learning.loop import (
     Trained,
     Weights,
-    fingerprint,
+    checkpoint_path,
     graph_for_step,
     run_training,
     seeded,
@@ -119,14 +120,13 @@ def train_baseline(
         raise InputError("training needs at least one training graph and one validation graph.")
     policy = build_policy(settings, initial).to(torch_device(settings.device))
     optimiser = torch.optim.Adam(policy.parameters(), fused=True)
-    sequences: dict[int, OperatorSequence] = {}
+    sequence = cache(lambda index: OperatorSequence.of(train[index]))
     best_actions: Weights = {}
 
     def train_step(step: int) -> float:
         visits = range(step * settings.graphs, (step + 1) * settings.graphs)
         indices = [graph_for_step(visit, len(train), settings.seed) for visit in visits]
-        sequences.update({i: OperatorSequence.of(train[i]) for i in indices if i not in sequences})
-        batch = Batch([sequences[index] for index in indices])
+        batch = Batch([sequence(index) for index in indices])
         actions = policy.blank_actions(batch, settings.samples)
         for rows, index in zip(actions, indices, strict=True):
             if (remembered := best_actions.get(str(index))) is not None:
@@ -148,7 +148,9 @@ def train_baseline(
         optimiser.zero_grad()
         (-objective.mean()).backward()
         if settings.alternate:
-            _hold_one_half(policy, grouper=step // _STEPS_A_TURN % 2 == 0)
+            resting = ("encoder", "decoder") if step // _STEPS_A_TURN % 2 else ("grouper",)
+            for part in resting:
+                policy.get_submodule(part).zero_grad()
         torch.nn.utils.clip_grad_norm_(policy.parameters(), 1.0)
         optimiser.param_groups[0]["lr"] = settings.learning_rate * remaining
         optimiser.step()
@@ -158,20 +160,5 @@ def train_baseline(
         placements = place_greedily(policy, validation)
         return float(np.mean([one.score(found) for one, found in zip(validation, placements, strict=True)]))
 
-    return run_training(
-        policy,
-        optimiser,
-        train_step,
-        validate,
-        steps=settings.steps,
-        validations=settings.validations,
-        memory=best_actions,
-        run_id=fingerprint(settings, [*train, *validation], (initial or {}).values()),
-        checkpoint_dir=checkpoint_dir,
-    )
-
-
-def _hold_one_half(policy: Policy, *, grouper: bool) -> None:
-    for name, parameter in policy.named_parameters():
-        if name.startswith("grouper.") == grouper:
-            parameter.grad = None
+    checkpoint = checkpoint_path(checkpoint_dir, settings, [*train, *validation], (initial or {}).values())
+    return run_training(policy, optimiser, train_step, validate, settings, best_actions, checkpoint)
