@@ -81,3 +81,14 @@ def test_a_graph_without_streams_neither_stops_nor_spoils_training():
     graph = stream.StreamGraph(("a", "b"), np.ones(2), nothing, nothing, 1.0 * nothing, 1.0 * nothing, 1000.0)
     few = [stream.Problem.of(graph, stream.Cluster(2)), *problems("small", "train", 1)]
     assert np.isfinite(train_coarsener(few, few, replace(SHORT, steps=4)).curve["training"].iloc[-1])
+
+
+def test_the_reward_and_the_checkpoint_follow_the_partitioner(tmp_path):
+    few, settings = problems("small", "train", 3), replace(SHORT, steps=2)
+
+    def one_device(problem, seed):
+        return np.zeros(len(problem.cpu), dtype=int)
+
+    train_coarsener(few, few, settings, checkpoint_dir=tmp_path)
+    curve = train_coarsener(few, few, settings, checkpoint_dir=tmp_path, partitioner=one_device).curve
+    assert list(curve["validation"]) == pytest.approx([np.mean([1 / one.cpu.sum() for one in few])] * 2)

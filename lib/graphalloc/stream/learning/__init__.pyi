@@ -9,6 +9,7 @@ from .imitation import train_by_imitation as train_by_imitation
 from .methods import Coarsener as Coarsener
 from .models import load_coarsener as load_coarsener
 from .models import save_coarsener as save_coarsener
+from .packing import pack as pack
 from .reinforce import ReinforceSettings as ReinforceSettings
 from .reinforce import train_coarsener as train_coarsener
 from .teaching import search_labels as search_labels

@@ -47,6 +47,12 @@ def collapse(
     return _merge(problem.cpu, problem.senders, problem.receivers, order, int(groups), float(cpu_limit))[0]
 
 
+def collapse_above(problem: Problem, scores: np.ndarray, threshold: float, cpu_limit: float) -> np.ndarray:
+    """Collapse the streams that score `threshold` or more, the highest first, within `cpu_limit`."""
+    chosen = np.flatnonzero(scores >= threshold)
+    return collapse(problem, chosen[np.argsort(-scores[chosen], kind="stable")], cpu_limit=cpu_limit)
+
+
 def spanning_streams(problem: Problem, placement: np.ndarray) -> np.ndarray:
     """Mask of the streams in a maximum spanning forest of each device's operators.
 

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphalloc.stream.learning.collapse import collapse
+from graphalloc.stream.learning.collapse import collapse_above
+from graphalloc.stream.placers.merging import merging_bound
 from graphalloc.stream.problem import Problem
 
 # Each scale collapses streams above a traffic, into groups below a CPU load, both in units of `load_unit`.
@@ -36,6 +37,11 @@ def load_unit(problem: Problem) -> float:
     unit = max(problem.cpu.sum() / problem.devices, problem.cpu.max() / problem.cpu_capacity.max())
     # Where operators cost next to nothing, the streams set the scale.
     return float(max(unit, 1e-3 * problem.traffic.max(initial=0.0))) or 1.0
+
+
+def likely_load(problem: Problem) -> float:
+    """A guess at the best placement's worst load, which the streams set where CPU loads are light."""
+    return max(load_unit(problem), 1.3 * merging_bound(problem))
 
 
 def features(problem: Problem) -> Features:
@@ -80,9 +86,7 @@ def _scales(problem: Problem, unit: float) -> Iterator[np.ndarray]:
     for ladder in _LADDERS:
         coarse, groups = problem, np.arange(len(problem.cpu))
         for least_traffic, most_cpu in ladder:
-            heavy = np.flatnonzero(coarse.traffic >= least_traffic * unit)
-            order = heavy[np.argsort(-coarse.traffic[heavy], kind="stable")]
-            merged = collapse(coarse, order, cpu_limit=most_cpu * unit)
+            merged = collapse_above(coarse, coarse.traffic, least_traffic * unit, most_cpu * unit)
             coarse, groups = coarse.contract(merged), merged[groups]
             yield groups
 

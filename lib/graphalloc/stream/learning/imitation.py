@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from graphalloc.stream.learning.features import Features, features, load_unit
+from graphalloc.stream.learning.features import Features, features, likely_load
 from graphalloc.stream.learning.loop import (
     Trained,
     check_run,
@@ -25,7 +25,6 @@ from graphalloc.stream.learning.loop import (
 )
 from graphalloc.stream.learning.pipeline import place_once
 from graphalloc.stream.learning.scorer import forward, initial_weights, scorer_logits
-from graphalloc.stream.placers.merging import merging_bound
 from graphalloc.stream.problem import Problem
 
 
@@ -126,7 +125,5 @@ def _scatter_mean(values: torch.Tensor, rows: torch.Tensor, n: int) -> torch.Ten
 
 def _importance(problem: Problem) -> np.ndarray:
     """Search cuts light streams almost at random, so they count for less. Large graphs count for more."""
-    # Under light CPU loads it is the streams that set the best placement's worst load.
-    likely_load = max(load_unit(problem), 1.3 * merging_bound(problem))
-    weight = np.sqrt(np.minimum(problem.traffic / likely_load, 1) + 0.005)
+    weight = np.sqrt(np.minimum(problem.traffic / likely_load(problem), 1) + 0.005)
     return weight * np.sqrt(len(weight) / 300) / (weight.sum() or 1.0)

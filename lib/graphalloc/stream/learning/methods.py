@@ -11,9 +11,14 @@ from graphalloc.io.files import PathLike
 from graphalloc.stream.graph import Floats, Ints
 from graphalloc.stream.learning.features import load_unit
 from graphalloc.stream.learning.greedy import GreedyCoarsener, coarsen_only
-from graphalloc.stream.learning.merge_tree import Coarsening, coarsen
 from graphalloc.stream.learning.models import is_scorer, load_coarsener, model_logits, shipped_weights
-from graphalloc.stream.learning.pipeline import CALLS, over_every_count, place_once, place_within
+from graphalloc.stream.learning.pipeline import (
+    CALLS,
+    first_groups,
+    over_every_count,
+    place_once,
+    place_within,
+)
 from graphalloc.stream.learning.scorer import scorer_logits
 from graphalloc.stream.placers.metis import metis, metis_oracle
 from graphalloc.stream.problem import Problem
@@ -28,7 +33,7 @@ class Coarsener:
 
     Attributes:
         ranking: What rates the streams: "shipped", the weights from `train_by_imitation`, "heavy-edge"
-            (their traffic), "random", or "none" for plain METIS with as many calls.
+            (their traffic), "random", or "none" for METIS in every attempt, with no coarsening.
         calls: The most attempts. Each calls the simulator once, and every second one calls METIS.
         use_metis: Without it, every attempt packs its groups.
     """
@@ -58,19 +63,14 @@ class Coarsener:
             return shipped_logits(problem)
         return np.random.default_rng([seed, 1]).normal(0.5, 1.0, len(problem.traffic))
 
-    def coarsen(self, problem: Problem) -> Coarsening:
-        """The first attempt's `groups`, and the worst `load` that it predicts."""
-        return coarsen(problem, self.logits(problem))
+    def groups(self, problem: Problem) -> Ints:
+        """Each operator's group in the first attempt."""
+        return first_groups(problem, self.logits(problem))
 
 
 def shipped_logits(problem: Problem) -> Floats:
     """Each stream's logit of collapsing under the shipped model."""
     return scorer_logits(shipped_weights(), problem)
-
-
-def learned_start(problem: Problem, seed: int = 0) -> Ints:
-    """The shipped model's first attempt, for a search to start from."""
-    return place_once(problem, shipped_logits(problem))
 
 
 def place_learned(

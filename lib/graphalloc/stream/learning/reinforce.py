@@ -114,16 +114,20 @@ def train_coarsener(
     graphs = [graph_tensors(problem, device) for problem in train]
     buffer = SampleBuffer(train, settings.buffer_size)
 
-    def placed(problem: Problem, logits: np.ndarray, level: np.ndarray | None = None) -> np.ndarray:
+    def placed(problem: Problem, logits: np.ndarray, level: np.ndarray | None) -> np.ndarray:
         groups = greedy_groups(problem, logits, level)
         return partitioner(problem.contract(groups), 0)[groups]
+
+    def reward(problem: Problem, collapsed: np.ndarray) -> float:
+        coarse = problem.contract(greedy_groups(problem, collapsed))
+        return coarse.score(partitioner(coarse, 0))[0]
 
     def guide(problem: Problem) -> tuple[np.ndarray, float]:
         if remedies:
             best = metis_oracle(problem)
             return best[problem.senders] == best[problem.receivers], problem.score(best)[0]
         collapsed = spanning_streams(problem, metis(problem))
-        return collapsed, problem.score(placed(problem, collapsed))[0]
+        return collapsed, reward(problem, collapsed)
 
     def train_step(step: int) -> float:
         index = graph_for_step(step, len(train), settings.seed)
@@ -143,12 +147,12 @@ def train_coarsener(
             noisy = scores + rng.normal(0, _LOGIT_NOISE, (settings.samples, len(scores)))
             placements = np.array([placed(problem, *sample) for sample in zip(noisy, levels, strict=True)])
             fresh = placements[:, problem.senders] == placements[:, problem.receivers]
+            fresh_rewards = problem.score(placements)
             chance = expit(scores + logit((fresh.sum() + 1) / (fresh.size + 2)))
         else:
             chance = expit(scores)
             fresh = rng.random((settings.samples, len(chance))) < chance
-            placements = np.array([placed(problem, collapsed) for collapsed in fresh])
-        fresh_rewards = problem.score(placements)
+            fresh_rewards = np.array([reward(problem, collapsed) for collapsed in fresh])
         remembered, remembered_rewards = buffer.samples(index)
         for collapsed, earned in zip(fresh, fresh_rewards, strict=True):
             buffer.add(index, collapsed, earned)

@@ -14,7 +14,7 @@ from graphalloc.io.files import PathLike, parse_json
 from graphalloc.stream.learning.baselines.policy import Policy
 from graphalloc.stream.learning.baselines.training import BaselineSettings, build_policy, place_greedily
 from graphalloc.stream.learning.checkpoints import read_arrays, write_arrays
-from graphalloc.stream.learning.collapse import collapse
+from graphalloc.stream.learning.collapse import collapse_above
 from graphalloc.stream.learning.features import load_unit
 from graphalloc.stream.learning.loop import Weights
 from graphalloc.stream.learning.methods import shipped_logits
@@ -108,6 +108,4 @@ def place_baseline(
 
 def shipped_groups(problem: Problem) -> np.ndarray:
     """Each operator's group once the shipped coarsener has collapsed the streams that it is sure of."""
-    logits = shipped_logits(problem)
-    likeliest = np.argsort(-logits, kind="stable")[: np.count_nonzero(logits > _SURE_LOGIT)]
-    return collapse(problem, likeliest, cpu_limit=_GROUP_LOAD * load_unit(problem))
+    return collapse_above(problem, shipped_logits(problem), _SURE_LOGIT, _GROUP_LOAD * load_unit(problem))
