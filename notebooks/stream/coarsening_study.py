@@ -3,6 +3,8 @@
 What is trained, for how long, and what follows from it stands in each notebook.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import cycle, product
@@ -19,6 +21,8 @@ from graphalloc.stream import learning, workloads
 # The paper's policy, this project's remedied one, and each one's pipeline with a rule in the model's place.
 FAITHFUL, REMEDIED = "coarsen-once+metis", "coarsen-to-level+metis"
 THRESHOLD_RULE, LEVEL_RULE = "heavy-edge-once+metis", "heavy-edge-to-level+metis"
+# The remedied pipeline and its rules with packing, which heeds links, in METIS's place.
+PACKED, PACKED_RULE = "coarsen-to-level+packing", "heavy-edge+packing"
 POLICIES = {FAITHFUL: False, REMEDIED: True}
 COARSE_BASELINE = "coarsen-once+graph-enc-dec"
 # Steps of each neural baseline that take as long as one of Graph-enc-dec.
@@ -40,7 +44,7 @@ class Data:
     test: list
 
     @classmethod
-    def of(cls, name: str, splits: dict[str, list]) -> "Data":
+    def of(cls, name: str, splits: dict[str, list]) -> Data:
         train, validation = (
             [stream.Problem.of(*case) for case in splits[s]] for s in ("train", "validation")
         )
@@ -63,7 +67,7 @@ def generated(setting: str, graphs: dict[str, int]) -> Data:
 class Run:
     """A model to train, from random weights or from those in `start`. `train` fills in `trained`.
 
-    A baseline with a `coarsener` places that one's groups.
+    A baseline with a `coarsener` places that one's groups. A `partitioner` takes METIS's place.
     """
 
     label: str
@@ -72,11 +76,16 @@ class Run:
     start: dict | None = None
     coarsener: object = None
     trained: object = None
+    partitioner: Callable | None = None
+
+    @property
+    def options(self) -> dict:
+        return {"partitioner": self.partitioner} if self.partitioner else {}
 
     @property
     def placer(self) -> Callable:
         if isinstance(self.settings, learning.ReinforceSettings):
-            return learning.GreedyCoarsener(self.trained.weights)
+            return learning.GreedyCoarsener(self.trained.weights, **self.options)
         own = learning.Baseline(self.settings, self.trained.weights)
         return replace(self.coarsener, partitioner=own) if self.coarsener else own
 
@@ -119,18 +128,23 @@ def _coarsened(model: learning.GreedyCoarsener, problems: list) -> list:
 
 
 def _train(
-    train: list, validation: list, settings: object, initial: dict | None, checkpoint_dir: Path | None = None
+    train: list, validation: list, settings: object, options: dict, checkpoint_dir: Path | None = None
 ) -> object:
     neural = isinstance(settings, learning.BaselineSettings)
     trainer = learning.train_baseline if neural else learning.train_coarsener
-    return trainer(train, validation, settings, initial=initial, checkpoint_dir=checkpoint_dir)
+    return trainer(train, validation, settings, checkpoint_dir=checkpoint_dir, **options)
 
 
 def train(plans: Iterable[Run]) -> list[Run]:
     """Train the planned runs side by side. A run that another notebook has made comes from the cache."""
     plans = list(plans)
     calls = [
-        {"train": p.data.train, "validation": p.data.validation, "settings": p.settings, "initial": p.start}
+        {
+            "train": p.data.train,
+            "validation": p.data.validation,
+            "settings": p.settings,
+            "options": {"initial": p.start, **p.options},
+        }
         for p in plans
     ]
     return [replace(plan, trained=done) for plan, done in zip(plans, ex.sweep(_train, calls), strict=True)]
@@ -148,22 +162,25 @@ class HeavyEdges:
 
     threshold: float = 0.0
     level: tuple | None = None
+    partitioner: Callable = _METIS
 
     def __call__(self, problem: stream.Problem, seed: int) -> np.ndarray:
         logits = problem.traffic - self.threshold if self.level is None else np.zeros(len(problem.traffic))
         groups = learning.greedy_groups(problem, logits, self.level)
-        return _METIS(problem.contract(groups), seed)[groups]
+        return self.partitioner(problem.contract(groups), seed)[groups]
 
 
 def mean_throughput(placer: Callable, problems: list) -> float:
     return float(np.mean([problem.score(placer(problem, 0)) for problem in problems]))
 
 
-def tuned_rules(data: Data) -> dict[str, HeavyEdges]:
+def tuned_rules(data: Data, partitioner: Callable = _METIS) -> dict[str, HeavyEdges]:
     """Both heavy-edge rules, each with the parameters that do best on the validation graphs."""
     candidates = {
-        THRESHOLD_RULE: [HeavyEdges(threshold=load) for load in (0.1, 0.2, 0.35, 0.6, 1.0, 2.0)],
-        LEVEL_RULE: [HeavyEdges(level=level) for level in product((-0.7, 0.0, 0.7, 1.4), (-0.4, 0.0, 0.4))],
+        THRESHOLD_RULE: [HeavyEdges(load, None, partitioner) for load in (0.1, 0.2, 0.35, 0.6, 1.0, 2.0)],
+        LEVEL_RULE: [
+            HeavyEdges(0.0, level, partitioner) for level in product((-0.7, 0.0, 0.7, 1.4), (-0.4, 0.0, 0.4))
+        ],
     }
     return {
         label: rules[
@@ -256,8 +273,9 @@ def show_throughputs(report: ex.Report, study: stream.Comparison) -> None:
 
 def colours(labels: Iterable[str]) -> dict[str, str]:
     """A variant, such as "coarsen-once+metis, direct", has the colour of its method."""
-    own = {FAITHFUL: "#56B4E9", REMEDIED: "#0072B2", THRESHOLD_RULE: "#DDCC77", LEVEL_RULE: "#999933"}
+    own = {FAITHFUL: "#56B4E9", REMEDIED: "#332288", THRESHOLD_RULE: "#DDCC77", LEVEL_RULE: "#999933"}
     own |= {"search": ex.color("auto"), "ceiling": "#AAAAAA", COARSE_BASELINE: "#44AA99"}
+    own |= {PACKED: "#882255", PACKED_RULE: "#CC9966", "packing": "#777777"}
     return {label: own.get(label.split(",")[0]) or ex.color(label.split(",")[0]) for label in labels}
 
 
