@@ -26,7 +26,10 @@ _DASK_SETTINGS = {
     # Compiled stages hold the interpreter for minutes, which must not count as a dead worker.
     "distributed.scheduler.worker-ttl": None,
     "distributed.scheduler.worker-saturation": 1.0,
+    # Nobody sees the dashboard, and its sampling takes CPU from the stages.
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
     # Dask's own value has glibc map every large array afresh, which slows training.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }
