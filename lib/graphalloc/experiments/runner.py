@@ -56,7 +56,7 @@ def reproduce(
     swept = {parent / quote(f"{sweep[0]}={v}", safe="=,"): {**overrides, sweep[0]: v} for v in sweep[1:]}
     plans = {
         folder: [(notebook, notebook.parameters(profile, given)) for notebook in notebooks]
-        for folder, given in (swept or {home: overrides}).items()
+        for folder, given in (swept or {home: dict(overrides)}).items()
     }
     if workers is None:
         # Smoke stages are shorter than a worker's start-up, and each worker holds its own torch.
