@@ -39,6 +39,8 @@ from graphalloc.stream.problem import Problem
 
 # A policy can rank streams well and still give none an even chance, so validation chooses among these logits.
 _THRESHOLDS = (0.0, -0.4, -0.8)
+# Or its logits bunch, and each of those collapses all streams or none. So it also tries leaving these shares.
+_SHARES_LEFT = (0.25, 0.45)
 # Standard deviations: of the noise on each logit, and on the two parts of the level, which all streams share.
 _LOGIT_NOISE, _LEVEL_NOISE = 0.3, np.array([0.3, 0.15])
 
@@ -180,10 +182,11 @@ def train_coarsener(
 
     def validate() -> float:
         network.threshold.zero_()
-        thresholds = (0.0,) if remedies else _THRESHOLDS
+        predicted = [network.predict(problem) for problem in validation]
+        pooled = np.concatenate([[0.0], *(logits for logits, _ in predicted)])
+        thresholds = (0.0,) if remedies else (*_THRESHOLDS, *np.quantile(pooled, _SHARES_LEFT))
         scores = np.zeros(len(thresholds))
-        for problem in validation:
-            logits, level = network.predict(problem)
+        for problem, (logits, level) in zip(validation, predicted, strict=True):
             scores += problem.score([placed(problem, logits - one, level) for one in thresholds])
         network.threshold.fill_(thresholds[scores.argmax()])
         return float(scores.max() / len(validation))
