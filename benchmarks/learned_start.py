@@ -1,6 +1,6 @@
-"""What a learned start would add to `auto` at equal wall time. `auto` itself has none.
+"""What a learned start adds to `search` at equal wall time. `auto` takes it from 10,000 operators up only.
 
-The rival is `auto` with the shipped coarsener's first attempt as a further start, on the same clock.
+The rival is `search` with the shipped coarsener's first attempt as a further start, on the same clock.
 Generated test graphs at the paper's load, with simulated throughput. Both placers run on one graph before
 the next. The gain is in points of relative throughput, with a paired 95% interval over graphs.
 Run: python benchmarks/learned_start.py
@@ -28,15 +28,15 @@ HUGE = replace(
 RUNS = {
     "large": (SETTINGS["large"], 100, (0.01, 0.02)),
     "xlarge": (XLARGE, 100, (0.03, 0.1)),
-    "huge": (HUGE, 12, (0.3, 0.6)),
+    "huge": (HUGE, 24, (0.5,)),
 }
 
 
 def measure(cases: list, limit: float) -> dict[str, float]:
-    auto = stream.Method("auto", time_limit=limit)
+    search = stream.Method("search", time_limit=limit)
     placers = {
-        "plain": partial(auto, start=None),
-        "learned": partial(auto, start=stream.Method("coarsen-only")),
+        "plain": partial(search, start=None),
+        "learned": partial(search, start=stream.Method("coarsen-only")),
     }
     stream.compare(placers, cases[:1])  # Loads the compiled code and the model.
     runs = pd.concat(stream.compare(placers, [case]).scores for case in cases)
@@ -48,7 +48,7 @@ def measure(cases: list, limit: float) -> dict[str, float]:
         "operators": round(plain["operators"].mean()),
         "graphs": len(cases),
         "time_limit": limit,
-        "auto_seconds": plain["seconds"].mean(),
+        "search_seconds": plain["seconds"].mean(),
         "with_start_seconds": learned["seconds"].mean(),
         "gain_points": gain,
         "low": low,

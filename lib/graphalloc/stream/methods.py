@@ -39,7 +39,7 @@ _NEURAL = ("graph-enc-dec", "gdp", "hierarchical", "coarsen+graph-enc-dec")
 _TAKE_A_MODEL = (*_COARSENERS, *_NEURAL)
 
 _REGISTRY: dict[str, Any] = {
-    "auto": Search(),
+    "auto": Search(second_start=partial(_coarsener, "coarsen-only")),
     "search": Search(),
     "exact": Search(exact=True),
     "metis": metis,

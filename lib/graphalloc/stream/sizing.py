@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from graphalloc.stream.cluster import Cluster
 from graphalloc.stream.constraints import Constraints
 from graphalloc.stream.graph import StreamGraph
+from graphalloc.stream.methods import resolve
 from graphalloc.stream.place import check_arguments
 from graphalloc.stream.placers.anytime import Search
 from graphalloc.stream.placers.budget import Budget
@@ -126,8 +127,8 @@ def size(
     point gets half a second. The other arguments are those of `place`.
     """
     check_arguments(graph, cluster, constraints, time_limit, steps, seed)
-    auto = Search()
-    auto.budget()  # Loads the compiled code before the clock starts.
+    auto = cast(Search, resolve("auto")[1])
+    auto.budget(graph.n_operators)  # Loads the compiled code before the clock starts.
     budget = Budget(time_limit or math.inf, steps or math.inf)
     whole = Task.of(graph, cluster, constraints)
     fastest = fastest_devices(whole.constrained.problem)

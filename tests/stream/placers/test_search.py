@@ -1,6 +1,7 @@
 import itertools
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from graphalloc.stream.placers.levels import cluster, contract, finest_level
 from graphalloc.stream.placers.rules import Rules
 from graphalloc.stream.placers.search.moves import Limits, refine
 from graphalloc.stream.problem import Problem
-from graphalloc.stream.workloads.settings import instances
+from graphalloc.stream.workloads.settings import SETTINGS, instances
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -60,6 +61,20 @@ def test_auto_is_never_below_metis_however_small_the_budget(random_instance, bud
         assert place(*instance, **budget).relative_throughput >= place(*instance, "metis").relative_throughput
 
 
+def test_auto_takes_the_learned_start_on_very_large_graphs_only():
+    def placed(operators, *methods):
+        (case,) = instances(replace(SETTINGS["xlarge"], operators=(operators, operators)), "validation", 1)
+        # Enough for METIS and the model, and next to nothing for the search.
+        steps = 40 * (operators + case[0].n_streams)
+        return [place(*case, method, steps=steps) for method in methods]
+
+    auto, search = placed(2000, "auto", "search")
+    assert auto.assignment == search.assignment
+    auto, search, learned = placed(10_000, "auto", "search", "coarsen-only")
+    assert auto.relative_throughput >= learned.relative_throughput
+    assert auto.assignment != search.assignment
+
+
 def test_a_step_budget_repeats_whatever_the_clock_does(random_instance, monkeypatch):
     instance = random_instance(1, 150, 6)
     first, other_seed = (place(*instance, steps=200_000, seed=seed) for seed in (7, 8))
@@ -95,7 +110,7 @@ def loaded():
     return sum(len(each.signatures) for each in gc.get_objects() if isinstance(each, Dispatcher))
 
 graph, cluster = instances("medium-5", "validation", 1, cpu_share=20, traffic=5)[0]
-Search().budget()
+Search().budget(graph.n_operators)
 before = loaded()
 stream.place(graph, replace(cluster, transfer_ipb=10), steps=500_000)
 print(before > 0, loaded() - before)
