@@ -20,7 +20,8 @@ class Auto(RefittedTrees):
 
     def predict(self, cases: Cases) -> Forecasts:
         found = super().predict(cases)
-        return found | held_to_like_jobs({risk: found.get(risk, np.zeros(len(cases))) for risk in RISKS}, cases)
+        risks = {risk: found.get(risk, np.zeros(len(cases))) for risk in RISKS}
+        return found | held_to_like_jobs(risks, cases)
 
 
 def held_to_like_jobs(found: Forecasts, cases: Cases) -> Forecasts:
