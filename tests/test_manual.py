@@ -93,7 +93,7 @@ def test_the_readmes_results_are_quoted_from_the_published_run():
     rows = re.findall(r"^\| \[.*?\]\(results/full/(.*?)\) \| (.*) \|$", results, re.MULTILINE)
     assert len(rows) >= 5
     for target, answer in rows:
-        section = published.partition(f"]({target})")[2].partition("### ")[0]
+        [section] = [part for part in published.split("### ")[1:] if f"]({target})" in part]
         assert set(re.findall(r"\d[\d.,]*\d%?|\d%?", answer)) <= set(
             re.findall(r"\d[\d.,]*\d%?|\d%?", section)
         ), answer
