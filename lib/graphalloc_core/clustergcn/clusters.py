@@ -1,8 +1,7 @@
-"""Batches of METIS partitions from DGL's `ClusterGCNSampler`, and the device and seed that training uses."""
+"""Batches of METIS partitions from DGL's `ClusterGCNSampler`."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 import pymetis
@@ -47,24 +46,9 @@ def cluster_batches(graph: dgl.DGLGraph, partitions: int, batches: int, steps: i
         yield sampler.sample(graph, epoch[step % batches])
 
 
-def usable_device(name: str) -> torch.device:
-    """The device of that name. "auto" is a GPU if both torch and DGL can use one, and else the CPU."""
+def move_a_graph(device: torch.device) -> None:
+    """Fail where DGL cannot use the device. Its own message is a stack trace."""
     try:
-        return dgl.graph(([0], [0])).to(torch.device("cuda" if name == "auto" else name)).device
-    except (AssertionError, RuntimeError, TypeError, KeyError, dgl.DGLError):
-        if name == "auto":
-            return torch.device("cpu")
-    raise InputError(f"device: {name!r} cannot be used. A GPU needs CUDA builds of torch and DGL. Try 'cpu'.")
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed torch without disturbing the caller's stream, on one thread: the batches are too small for two."""
-    threads = torch.get_num_threads()
-    with torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
-        torch.manual_seed(seed)
-        torch.set_num_threads(1)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(threads)
+        dgl.graph(([0], [0])).to(device)
+    except (dgl.DGLError, AssertionError, RuntimeError):
+        raise InputError("a GPU must be there, with CUDA builds of both torch and DGL") from None

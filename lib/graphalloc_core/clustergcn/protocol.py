@@ -60,7 +60,6 @@ def run_clustergcn(
         `test` and `train`, with each job's `actual` and `predicted` value, and the training `curve`.
     """
     require("Training ClusterGCN", "torch", "dgl")
-    from graphalloc_core.clustergcn.clusters import usable_device
     from graphalloc_core.clustergcn.training import train_clustergcn
 
     actual, train = target_values(jobs, target), training_jobs(jobs, train, seed)
@@ -78,6 +77,6 @@ def run_clustergcn(
     labels = np.full(len(vectors), np.nan)
     labels[: len(jobs)] = np.where(train, actual, np.nan)
     edges = graph.edges[["a", "b"]].to_numpy(np.int64)
-    predicted, curve = train_clustergcn(edges, vectors, labels, recipe, layer, usable_device(device), seed)
+    predicted, curve = train_clustergcn(edges, vectors, labels, recipe, layer, device, seed)
     both = pd.DataFrame({"actual": actual, "predicted": predicted[: len(jobs)]})
     return PaperRun(both[~train], both[train], curve)

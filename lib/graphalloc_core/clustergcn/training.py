@@ -5,9 +5,10 @@ import pandas as pd
 import torch
 from torch.nn import functional
 
-from graphalloc_core.clustergcn.clusters import cluster_batches, dgl, seeded
+from graphalloc_core.clustergcn.clusters import cluster_batches, dgl, move_a_graph
 from graphalloc_core.clustergcn.network import ClusterGCN, Layer
 from graphalloc_core.clustergcn.recipe import Recipe
+from graphalloc_core.torch_setup import seeded, torch_device
 
 
 def train_clustergcn(
@@ -16,10 +17,11 @@ def train_clustergcn(
     labels: np.ndarray,
     recipe: Recipe,
     layer: Layer | None,
-    device: torch.device,
+    device_name: str,
     seed: int,
 ) -> tuple[np.ndarray, pd.DataFrame]:
     """Learn the labels that are not NaN. Returns every node's prediction, and the training curve."""
+    device = torch_device(device_name, move_a_graph)
     a, b = torch.tensor(edges).T
     # Self-loops let layers such as GCN and GAT see a node's own features.
     graph = dgl.graph((torch.cat([a, b]), torch.cat([b, a])), num_nodes=len(labels)).add_self_loop()
@@ -31,7 +33,7 @@ def train_clustergcn(
     batches = min(max(4, round(len(x) / recipe.batch_size)), recipe.partitions)
     steps, totals = recipe.epochs * batches, np.zeros((recipe.epochs, 3))
 
-    with seeded(seed):
+    with seeded(seed, one_thread=True):  # The batches are too small for two.
         network = ClusterGCN(x.shape[1] + known.shape[1], recipe, layer or dgl.nn.SAGEConv).to(device)
         optimiser = torch.optim.AdamW(network.parameters(), weight_decay=recipe.weight_decay, fused=True)
         for step, batch in enumerate(cluster_batches(graph, recipe.partitions, batches, steps)):

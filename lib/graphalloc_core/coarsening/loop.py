@@ -16,10 +16,10 @@ import torch
 from tqdm import tqdm
 
 from graphalloc_core.coarsening.checkpoints import read_arrays, write_arrays
-from graphalloc_core.coarsening.modules import seeded
 from graphalloc_core.errors import InputError
 from graphalloc_core.simulator.cluster import is_whole
 from graphalloc_core.simulator.problem import Problem
+from graphalloc_core.torch_setup import seeded
 
 Weights = dict[str, np.ndarray]
 # Called after each step with "step", "training" and, where the run was validated, "validation".
@@ -63,19 +63,6 @@ def check_run(settings: Any, train: Sequence[Problem], validation: Sequence[Prob
             raise InputError(f"{name} is {value!r}. Give a whole number.")
         if type(value) in (int, float) and not (0 < value < np.inf or (may_be_zero and value == 0)):
             raise InputError(f"{name} is {value}. Give a number {'from' if may_be_zero else 'above'} 0.")
-
-
-def torch_device(name: str) -> torch.device:
-    """The device of this name; "auto" is a CUDA GPU where there is one, else the CPU."""
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device(name)
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"device {name!r} cannot be used ({cause}). Choose 'auto' or 'cpu'.") from None
-    return device
 
 
 def graph_for_step(step: int, count: int, seed: int) -> int:

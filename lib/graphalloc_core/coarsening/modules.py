@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -13,6 +12,7 @@ import torch
 from torch import nn
 
 from graphalloc_core.errors import InputError, require
+from graphalloc_core.torch_setup import seeded
 
 if TYPE_CHECKING:
     import dgl
@@ -74,14 +74,6 @@ class GraphTensors:
         graph = dgl.graph((self.senders, self.receivers), num_nodes=len(self.nodes))
         graph.ndata["features"], graph.edata["features"] = self.nodes, self.streams
         return graph
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed torch without disturbing the caller's random numbers."""
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
-        torch.manual_seed(seed)
-        yield
 
 
 def build_network(

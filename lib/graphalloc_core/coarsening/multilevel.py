@@ -274,8 +274,9 @@ def train_multilevel(
     require("Training a coarsener", "torch")
     import torch
 
-    from graphalloc_core.coarsening.loop import check_run, graph_for_step, run_training, torch_device
+    from graphalloc_core.coarsening.loop import check_run, graph_for_step, run_training
     from graphalloc_core.coarsening.modules import GraphTensors, build_network, stream_logits
+    from graphalloc_core.torch_setup import torch_device
 
     check_run(settings, train, validation)
     train = [problem for problem in train if len(problem.traffic)]

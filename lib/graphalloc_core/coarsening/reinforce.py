@@ -19,15 +19,7 @@ import torch
 from graphalloc_core.coarsening.checkpoints import checkpoint_path
 from graphalloc_core.coarsening.collapse import spanning_streams
 from graphalloc_core.coarsening.greedy import collapse_and_place, restored_network
-from graphalloc_core.coarsening.loop import (
-    OnStep,
-    Trained,
-    Weights,
-    check_run,
-    graph_for_step,
-    run_training,
-    torch_device,
-)
+from graphalloc_core.coarsening.loop import OnStep, Trained, Weights, check_run, graph_for_step, run_training
 from graphalloc_core.coarsening.memory import SampleBuffer
 from graphalloc_core.coarsening.metis import metis
 from graphalloc_core.coarsening.migration import adopt_released_checkpoint
@@ -35,6 +27,7 @@ from graphalloc_core.coarsening.modules import StreamNetwork, build_network, str
 from graphalloc_core.coarsening.network import CoarseningNetwork, graph_tensors
 from graphalloc_core.simulator.placer import Placer
 from graphalloc_core.simulator.problem import Problem
+from graphalloc_core.torch_setup import torch_device
 
 # A policy can rank streams well and still give none a probability of a half, so validation tries these.
 _THRESHOLDS = (0.0, -0.4, -0.8)

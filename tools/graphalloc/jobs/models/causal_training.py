@@ -5,7 +5,8 @@ import torch
 from torch.nn import functional
 
 from graphalloc.jobs.models.causal_network import RISK_OUTPUTS, outputs
-from graphalloc_core.clustergcn.clusters import cluster_batches, dgl, seeded
+from graphalloc_core.clustergcn.clusters import cluster_batches, dgl
+from graphalloc_core.torch_setup import seeded
 
 _PARTITION_SIZE, _BATCH_SIZE = 64, 512
 _LEARNING_RATE, _WEIGHT_DECAY, _INPUT_DROPOUT = 4e-3, 0.1, 0.2
@@ -24,7 +25,7 @@ def train(
     weights = {name: torch.from_numpy(values).float().requires_grad_() for name, values in start.items()}
     optimiser = torch.optim.AdamW(weights.values(), weight_decay=_WEIGHT_DECAY, fused=True)
     steps = min(_MOST_STEPS, 30 + 10 * batches)
-    with seeded(seed):
+    with seeded(seed, one_thread=True):
         for step, batch in enumerate(cluster_batches(graph, jobs // _PARTITION_SIZE, batches, steps)):
             job = batch.ndata
             found = outputs(

@@ -21,11 +21,10 @@ from graphalloc_core.coarsening.loop import (
     check_problems,
     graph_for_step,
     run_training,
-    torch_device,
 )
-from graphalloc_core.coarsening.modules import seeded
 from graphalloc_core.errors import InputError
 from graphalloc_core.simulator.problem import Problem
+from graphalloc_core.torch_setup import seeded, torch_device
 
 ARCHITECTURES = ("graph-enc-dec", "gdp", "hierarchical")
 
