@@ -91,7 +91,8 @@ while not os.path.exists("../{}/here"):
 """
     sweep = """
 def work(x):
-    import mine
+    import mine, tqdm
+    tqdm.tqdm.get_lock()  # as any progress bar does
     return mine.gain * x, os.getpid()
 
 rows = ex.sweep(work, [{"x": x} for x in range(1, 9)])
@@ -100,7 +101,7 @@ report.table("rows", pd.DataFrame(rows, columns=["y", "worker"]))
     for study, other, gain in ("stream", "jobs", 2), ("jobs", "stream", 30):
         project.notebook(f"{study}/a", "", meet.format(other), sweep)
         (project.root / "notebooks" / study / "mine.py").write_text(f"gain = {gain}")
-    project.reproduce("--workers", 2)
+    assert "leaked semaphore" not in project.reproduce("--workers", 2)
     stream, jobs = (pd.read_csv(project.out / study / "a/rows.csv") for study in ("stream", "jobs"))
     assert (stream["y"].sum(), jobs["y"].sum()) == (2 * 36, 30 * 36)
     assert len({*stream["worker"], *jobs["worker"]}) <= 2

@@ -1,5 +1,6 @@
 """Dask's servers as we run them: over TLS, and without their web pages, which would answer anyone."""
 
+import multiprocessing
 import os
 import signal
 import ssl
@@ -34,6 +35,11 @@ class Scheduler(distributed.Scheduler):
 
 
 class Worker(distributed.Worker):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        # Under "spawn", a lock such as tqdm's is a named semaphore, which would outlive a killed worker.
+        multiprocessing.set_start_method("fork", force=True)
+        super().__init__(*arguments, **options)
+
     def start_http_server(self, *_: Any, **__: Any) -> None:
         """Open no port."""
 
