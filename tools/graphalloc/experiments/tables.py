@@ -96,14 +96,14 @@ class ShownTable:
         return self.numeric[:2] == [False, False] and len(set(runs)) == len(runs) <= len(self.rows) / 2
 
     def _width(self, column: int) -> int:
-        longest = max((len(row[column]) for row in self.rows), default=0)
-        longest_word = max(map(len, self.headings[column].split()), default=0)
-        return min(max(longest, longest_word, min(len(self.headings[column]), 10)), _WRAPPED)
+        longest = max((_length(row[column]) for row in self.rows), default=0)
+        longest_word = max(map(_length, self.headings[column].split()), default=0)
+        return min(max(longest, longest_word, min(_length(self.headings[column]), 10)), _WRAPPED)
 
     def _tabular(self, columns: list[int], widths: list[int]) -> str:
         def cell(text: str, column: int, anchor: str) -> str:
             escaped = text.translate(_TO_LATEX)
-            if len(text) <= widths[column]:
+            if _length(text) <= widths[column]:
                 return escaped
             ragged = r"\raggedleft" if self.numeric[column] else r"\raggedright"
             breakable = re.sub(r"\\_|[+/]", r"\g<0>\\allowbreak{}", escaped)
@@ -116,6 +116,11 @@ class ShownTable:
         alignment = "".join("r" if self.numeric[column] else "l" for column in columns)
         opening = rf"\begin{{tabular}}{{{alignment}}}"
         return "\n".join([opening, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"])
+
+
+def _length(text: str) -> int:
+    """Its width in print, in characters. A capital is half as wide again as the usual letter."""
+    return len(text) + sum(map(str.isupper, text)) // 2
 
 
 _Column = tuple[str, bool, list[str]]
