@@ -3,6 +3,7 @@
 import ast
 import importlib
 import json
+import runpy
 import subprocess
 import sys
 import tomllib
@@ -57,14 +58,7 @@ LAYERS = [
     "graphalloc.cli",
     "graphalloc.__main__",
 ]
-PUBLIC = {
-    "graphalloc",
-    "graphalloc.experiments",
-    "graphalloc.jobs",
-    *(f"graphalloc.jobs.{name}" for name in ("hpcgcn", "site")),
-    "graphalloc.stream",
-    *(f"graphalloc.stream.{name}" for name in ("flink", "formats", "learning", "workloads")),
-}
+PUBLIC = set(runpy.run_path(str(ROOT / "scripts" / "api_reference.py"))["PACKAGES"])
 
 
 def imported_names(tree):
