@@ -7,7 +7,7 @@ import pytest
 
 from graphalloc import DataWarning, InputError
 from graphalloc import experiments as ex
-from graphalloc.experiments import prose
+from graphalloc.experiments import front_page, prose
 from graphalloc.experiments.tables import ShownTable
 
 
@@ -97,3 +97,23 @@ def test_a_pdf_has_no_type_3_font(tmp_path, monkeypatch):
     report.figure("figure", figure)
     pdf = (report.folder / "figure.pdf").read_bytes()
     assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+
+
+def test_a_png_keeps_every_shade_of_a_colour_bar(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHALLOC_RESULTS", str(tmp_path))
+    report = ex.Report("example")
+    figure, ax = plt.subplots()
+    figure.colorbar(ax.imshow([[0, 1]], cmap="viridis"))
+    report.figure("figure", figure)
+    pixels = np.round(255 * plt.imread(report.folder / "figure.png")).reshape(-1, 4)
+    shades = plt.get_cmap("viridis")(np.arange(256))
+    assert len(set(map(tuple, np.round(255 * shades))) - set(map(tuple, pixels))) < 10
+
+
+def test_a_term_is_explained_as_the_notebook_s_study_uses_it():
+    headings = {"": "Both studies"} | front_page.plan()["glossaries"]
+    tables = [f"### {heading}\n| **edge** | `of` {study or 'both'} |" for study, heading in headings.items()]
+    glossaries = front_page.glossaries("\n".join(["## Glossary", *tables]))
+    for notebook, meaning in ("stream/a", "of stream"), ("jobs/a", "of jobs"), ("a", "of both"):
+        assert front_page.terms(glossaries, notebook, "Two Edges") == {"edge": meaning}
+    assert front_page.terms(glossaries, "a", "A hedge") == {}

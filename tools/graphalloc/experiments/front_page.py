@@ -29,18 +29,20 @@ def grouped(names: Iterable[str]) -> dict[str, list[str]]:
     return {heading: members for heading, members in groups.items() if members}
 
 
-def terms(notebook: str, text: str) -> dict[str, str]:
-    """The glossary's meanings of the terms in a text, as the notebook's study uses them."""
-    concepts = NOTEBOOKS.parent / "docs" / "concepts.md"
-    glossary = concepts.read_text(encoding="utf-8").partition("## Glossary")[2] if concepts.exists() else ""
-    headings = ["Both studies", plan().get("glossaries", {}).get(notebook.partition("/")[0])]
-    tables = "".join(part for part in glossary.split("### ") if part.partition("\n")[0] in headings)
-    known = dict(re.findall(r"^\| \*\*(.+?)\*\* \| (.+) \|$", tables.replace("`", ""), re.MULTILINE))
+def glossaries(concepts: str) -> dict[str, dict[str, str]]:
+    """Each term's meaning, by the folder of the study that uses it so. Under "" are the terms of both."""
+    tables = {}
+    for part in concepts.partition("## Glossary")[2].replace("`", "").split("### "):
+        tables[part.partition("\n")[0]] = dict(re.findall(r"(?m)^\| \*\*(.+?)\*\* \| (.+) \|$", part))
+    both = tables.get("Both studies", {})
+    own = plan().get("glossaries", {})
+    return {"": both} | {study: both | tables.get(heading, {}) for study, heading in own.items()}
+
+
+def terms(glossaries: dict[str, dict[str, str]], notebook: str, text: str) -> dict[str, str]:
+    """The meanings of the terms in a text, as the notebook's study uses them."""
+    known = glossaries.get(notebook.partition("/")[0], glossaries[""])
     return {term: known[term] for term in known if re.search(rf"(?i)\b{re.escape(term)}s?(?!\w)", text)}
-
-
-def manual_pages() -> list[Path]:
-    return sorted((NOTEBOOKS.parent / "docs").glob("*.md"))
 
 
 def guide() -> str:

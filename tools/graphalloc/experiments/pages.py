@@ -4,7 +4,7 @@ import json
 import os
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -21,6 +21,7 @@ from graphalloc.experiments.notebooks import running_order
 from graphalloc.experiments.ownership import EXECUTED, FAILED, PAGE, RECORD, write_owned
 from graphalloc.experiments.report import ROLE_KEY
 
+_MANUAL = NOTEBOOKS.parent / "docs"
 _FOLDER = Path(__file__).parent / "templates"
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(_FOLDER),
@@ -29,7 +30,6 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"prose": prose.computed, "as_markdown": as_markdown}
-_TEMPLATES.globals |= {"terms_in": front_page.terms}
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def write_pages(out: Path, profile: str) -> None:
     finished = [name.removesuffix(f"/{EXECUTED}") for name in _visible(out, EXECUTED)]
     names = [name for name in sorted(finished, key=running_order) if (out / name / RECORD).exists()]
     pages = {name: _read(out, name) for name in names}
-    manual = {page.stem: page.read_text(encoding="utf-8") for page in front_page.manual_pages()}
+    manual = {page.stem: page.read_text(encoding="utf-8") for page in sorted(_MANUAL.glob("*.md"))}
     front = front_page.plan() | {
         "profile": profile,
         "pages": pages,
@@ -60,6 +60,7 @@ def write_pages(out: Path, profile: str) -> None:
         "failed": {name.removesuffix(FAILED): name for name in _visible(out, f"*{FAILED}")},
         "benchmarks": front_page.benchmarks(out / "benchmarks"),
         "manual": manual,
+        "terms_in": partial(front_page.terms, front_page.glossaries(manual.get("concepts", ""))),
     }
     wanted: dict[str, tuple[str, dict[str, Any]]] = {PAGE: ("index.html", {}), "README.md": ("README.md", {})}
     wanted |= {f"{name}/{PAGE}": ("page.html", {"page": page}) for name, page in pages.items()}

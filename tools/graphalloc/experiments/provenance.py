@@ -7,6 +7,7 @@ import platform
 import re
 import subprocess
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -34,10 +35,8 @@ def package_versions() -> dict[str, str]:
     names = [re.split(r"[^\w.-]", line)[0] for line in metadata.requires("graphalloc") or []]
     versions = {"python": platform.python_version(), "graphalloc": __version__}
     for name in names:
-        try:
+        with suppress(metadata.PackageNotFoundError):  # an extra that is not installed
             versions[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue  # an extra that is not installed
     return versions
 
 

@@ -6,7 +6,6 @@ import warnings
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from graphalloc.experiments.context import current_run, notebook_name
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
 ROLE_KEY = "graphalloc"
 
 _ROWS_UNFOLDED, _ROWS_SHOWN = 16, 80
-_FLAT_PIXELS, _EDGE_STEP = 300, 32  # a colour on fewer pixels is rounded to this step
 _VERSIONS_SHOWN = ("python", "graphalloc", "numpy", "pandas", "numba", "torch", "dgl", "lightgbm", "pymetis")
 
 
@@ -117,8 +115,8 @@ class Report:
         import matplotlib.pyplot as plt
         from IPython.display import display
 
-        png = _small_png(figure)
-        write_bytes(self.folder / f"{name}.png", png)
+        figure.savefig(image := io.BytesIO(), format="png", bbox_inches="tight", facecolor="white")
+        write_bytes(self.folder / f"{name}.png", png := image.getvalue())
         figure.set_layout_engine("none")  # The PNG's layout stands, and is slow to find again.
         with atomic_path(self.folder / f"{name}.pdf") as temporary:
             figure.savefig(temporary, format="pdf", bbox_inches="tight", metadata={"CreationDate": None})
@@ -181,18 +179,3 @@ def _display(html: str, text: str, **about: Any) -> None:
     from IPython.display import display
 
     display({"text/html": html, "text/plain": text}, metadata={ROLE_KEY: about} if about else {}, raw=True)
-
-
-def _small_png(figure: "Figure") -> bytes:
-    """A palette image, a fraction of the size. Flat colours stay exact, and rare shades are rounded."""
-    from PIL import Image
-
-    full, small = io.BytesIO(), io.BytesIO()
-    figure.savefig(full, format="png", bbox_inches="tight", facecolor="white")
-    pixels = np.array(Image.open(full).convert("RGB"))
-    _, colour, counts = np.unique(pixels @ [2**16, 2**8, 1], return_inverse=True, return_counts=True)
-    edges = counts[colour] < _FLAT_PIXELS
-    pixels[edges] = np.minimum(np.round(pixels[edges] / _EDGE_STEP) * _EDGE_STEP, 255)
-    image = Image.fromarray(pixels).quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
-    image.save(small, "png", optimize=True)
-    return small.getvalue()
