@@ -8,6 +8,7 @@ from graphalloc.stream.learning.baselines.placer import Baseline, shipped_path
 from graphalloc.stream.learning.baselines.training import ARCHITECTURES, BaselineSettings, build_policy
 from graphalloc.stream.workloads.settings import instances
 from graphalloc_core.coarsening.checkpoints import write_arrays
+from graphalloc_core.io.fingerprint import fingerprint
 
 METHODS = [*ARCHITECTURES, "coarsen+graph-enc-dec"]
 SETTINGS = BaselineSettings(architecture="gdp", steps=0, hidden=8)
@@ -59,6 +60,10 @@ def test_a_saved_model_replaces_the_shipped_one(tmp_path):
     # An untrained output layer scores all devices alike, and the first wins the tie.
     assert stream.place(graph, cluster, "gdp", model=tmp_path / "own.safetensors").devices_used == 1
     assert stream.place(graph, cluster, "gdp").devices_used > 1
+
+
+def test_a_model_has_the_same_cache_key_each_time_it_is_read():
+    assert len({fingerprint(Baseline.load(shipped_path("gdp"), "gdp").weights) for _ in range(3)}) == 1
 
 
 def test_wrong_files_are_refused(tmp_path):

@@ -112,7 +112,8 @@ class Baseline:
             raise InputError(f"{path}: the model is damaged ({cause}). {remedy}") from None
         if settings.architecture != architecture:
             raise InputError(f"{path}: holds a {settings.architecture} model. {remedy}")
-        return cls(settings, weights)
+        # Safetensors returns the arrays in a random order, and a stage's cache key depends on the order.
+        return cls(settings, dict(sorted(weights.items())))
 
 
 def place_baseline(
