@@ -36,7 +36,6 @@ LAYERS = [
     "graphalloc",
     "graphalloc.stream.constraints",
     "graphalloc.stream.fields",
-    "graphalloc.stream.steady_state",
     "graphalloc.stream.flink.profiles",
     "graphalloc.stream.formats",
     "graphalloc.stream.workloads",

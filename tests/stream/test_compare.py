@@ -103,7 +103,8 @@ def test_intervals_are_paired():
     # Graphs differ far more than the methods do, yet one always halves the other's shortfall.
     base = np.linspace(0.1, 0.9, 30)
     wide = pd.DataFrame({"setting": "s", "graph": range(30), "fingerprint": "g", "source_rate": 1})
-    study = Comparison.from_graphs(wide.assign(mine=(1 + base) / 2, metis=base))
+    scores = wide.assign(mine=(1 + base) / 2, metis=base)
+    study = Comparison(scores.melt(list(wide), var_name="method", value_name="relative_throughput"))
     assert study.table().loc[0, ["improvement_pct", "low", "high"]].tolist() == pytest.approx([50] * 3)
     assert study.leads([("metis", "mine")]).loc[0, ["low", "high"]].tolist() == pytest.approx([-50] * 2)
 

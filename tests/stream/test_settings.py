@@ -38,7 +38,12 @@ def test_derived_settings_rescale_the_same_graphs(name, base, cpu, traffic):
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(("tiny", "test", 1), "setting"), (("small", "dev", 1), "split"), (("small", "test", -1), "count")],
+    [
+        (("tiny", "test", 1), "setting"),
+        (("small", "dev", 1), "split"),
+        (("small", "test", -1), "count"),
+        (("small", "test", 2.5), "count"),
+    ],
 )
 def test_a_wrong_argument_is_named(arguments, cause):
     with pytest.raises(InputError, match=cause):

@@ -98,14 +98,13 @@ import gc
 from dataclasses import replace
 from numba.core.dispatcher import Dispatcher
 from graphalloc import stream
-from graphalloc.stream.placers.anytime import Search
 from graphalloc.stream.workloads import instances
 
 def loaded():
     return sum(len(each.signatures) for each in gc.get_objects() if isinstance(each, Dispatcher))
 
 graph, cluster = instances("medium-5", "validation", 1, cpu_share=20, traffic=5)[0]
-Search().budget()
+stream.place(graph, cluster, steps=1)
 before = loaded()
 stream.place(graph, replace(cluster, transfer_ipb=10), steps=500_000)
 print(before > 0, loaded() - before)

@@ -36,22 +36,6 @@ class Comparison:
 
     scores: pd.DataFrame
 
-    @classmethod
-    def from_graphs(cls, table: pd.DataFrame) -> Comparison:
-        """Read a comparison back.
-
-        Args:
-            table: What `by_graph` returned.
-
-        Returns:
-            The comparison, without timings.
-        """
-        if not isinstance(table, pd.DataFrame) or not set(CASE_COLUMNS) <= set(table):
-            raise InputError(f"the table needs the columns {', '.join(CASE_COLUMNS)}. Make it with by_graph.")
-        table = table.assign(upper_bound=table.get(CEILING, np.nan)).drop(columns=CEILING, errors="ignore")
-        rows = table.melt([*CASE_COLUMNS, "upper_bound"], var_name="method", value_name="relative_throughput")
-        return cls(rows.dropna(subset="relative_throughput").reset_index(drop=True))
-
     def by_graph(self) -> pd.DataFrame:
         """A row a graph and a column a method: relative throughput, as the mean over seeds.
 
@@ -146,12 +130,7 @@ class Comparison:
         return ax
 
     def plot_improvements(
-        self,
-        ax: Axes | None = None,
-        palette: Mapping[str, str] | None = None,
-        reference: str | None = None,
-        *,
-        groups: ArrayLike | None = None,
+        self, ax: Axes | None = None, palette: Mapping[str, str] | None = None, reference: str | None = None
     ) -> Axes:
         """Draw the improvements of `table`, for a single setting, with their intervals.
 
@@ -159,14 +138,13 @@ class Comparison:
             ax: The axes to draw on; by default new ones.
             palette: The methods to draw, with their colours; by default all.
             reference: As for `table`.
-            groups: As for `table`.
 
         Returns:
             The axes.
         """
         if self.scores["setting"].nunique() > 1:
             raise InputError("this comparison has several settings. Choose one, as in study['large'].")
-        rows = self.table(reference, groups=groups).set_index("method")
+        rows = self.table(reference).set_index("method")
         ax, colours = self._canvas(ax, palette)
         for position, (method, colour) in enumerate(colours.items()):
             ax.plot([rows.at[method, "low"], rows.at[method, "high"]], [position] * 2, color=colour)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from graphalloc_core.errors import InputError
+from graphalloc_core.simulator.graph import StreamGraph
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,13 @@ class Constraints:
         object.__setattr__(self, "pinned", dict(self.pinned))
         for name in ("together", "apart"):
             object.__setattr__(self, name, _groups(name, getattr(self, name)))
+
+
+def operator_index(graph: StreamGraph, operator: str, where: str) -> int:
+    """Look up an operator that the argument `where` names."""
+    if operator not in graph.index:
+        raise InputError(f"{where}: the graph has no operator {operator!r}. Remove or correct it.")
+    return graph.index[operator]
 
 
 def _groups(name: str, groups: object) -> tuple[tuple[str, ...], ...]:

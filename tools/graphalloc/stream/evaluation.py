@@ -151,7 +151,11 @@ def _fingerprint(graph: Any, cluster: Any, constraints: Any = None) -> str:
 
 def _with_earlier(scores: pd.DataFrame, known: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
     """Add the table's other methods on the `known` cases."""
-    earlier = Comparison.from_graphs(table).scores.drop_duplicates(["fingerprint", "method"])
+    if not isinstance(table, pd.DataFrame) or not set(CASE_COLUMNS) <= set(table):
+        raise InputError(f"beside needs the columns {', '.join(CASE_COLUMNS)}. Make it with by_graph.")
+    table = table.assign(upper_bound=table.get(CEILING, np.nan)).drop(columns=CEILING, errors="ignore")
+    earlier = table.melt([*CASE_COLUMNS, "upper_bound"], var_name="method", value_name="relative_throughput")
+    earlier = earlier.dropna(subset="relative_throughput").drop_duplicates(["fingerprint", "method"])
     if missing := int((~known["fingerprint"].isin(earlier["fingerprint"])).sum()):
         raise InputError(f"beside lacks {missing} of the {len(known)} cases. Give cases that it was made on.")
     earlier = known.merge(earlier[["fingerprint", "method", "relative_throughput", "upper_bound"]])

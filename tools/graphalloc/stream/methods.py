@@ -9,13 +9,15 @@ import numpy as np
 
 from graphalloc.stream.learning.coarsener import Coarsener
 from graphalloc.stream.learning.models import load_coarsener
-from graphalloc.stream.placers.anytime import Search
+from graphalloc.stream.placers.anytime import solve, start_clock
+from graphalloc.stream.placers.constrained import constrain
+from graphalloc.stream.placers.rules import Rules
 from graphalloc_core.coarsening.greedy import GreedyCoarsener
 from graphalloc_core.coarsening.metis import metis, metis_oracle, metis_swept
 from graphalloc_core.coarsening.packing import pack
 from graphalloc_core.errors import InputError
 from graphalloc_core.simulator.cluster import is_number, is_whole
-from graphalloc_core.simulator.placer import Placer
+from graphalloc_core.simulator.placer import Placer, run_checked
 from graphalloc_core.simulator.problem import Problem
 
 
@@ -47,7 +49,7 @@ def _weights(model: Any) -> dict[str, np.ndarray]:
 def _neural(name: str, problem: Problem, seed: int, model: Any = None) -> np.ndarray:
     from graphalloc.stream.learning.baselines.placer import place_baseline  # Loads torch.
 
-    return place_baseline(name, problem, seed=seed, model=model)
+    return place_baseline(name, problem, model)
 
 
 _COARSENERS = {
@@ -60,10 +62,7 @@ _COARSENERS = {
 _NEURAL = ("graph-enc-dec", "gdp", "hierarchical", "coarsen+graph-enc-dec")
 _TAKE_A_MODEL = (*_COARSENERS, *_NEURAL)
 
-_REGISTRY: dict[str, Any] = {
-    "auto": Search(),
-    "search": Search(),
-    "exact": Search(exact=True),
+_WITHOUT_BUDGET: dict[str, Any] = {
     "metis": metis,
     "metis-oracle": metis_oracle,
     "metis-swept": metis_swept,
@@ -74,8 +73,8 @@ _REGISTRY: dict[str, Any] = {
     "round-robin": _round_robin,
     "even-tasks": _even_tasks,
 }
-METHODS = tuple(_REGISTRY)
-ANYTIME = tuple(name for name in METHODS if isinstance(_REGISTRY[name], Search))
+ANYTIME = ("auto", "search", "exact")
+METHODS = (*ANYTIME, *_WITHOUT_BUDGET)
 
 
 @dataclass(frozen=True)
@@ -110,12 +109,15 @@ class Method:
             raise _takes_no_model(self.name)
 
     def __call__(self, problem: Problem, seed: int = 0, *, start: Placer | None = None) -> np.ndarray:
-        placer = resolve(self)[1]
-        if isinstance(placer, Search):
-            return placer(problem, seed, start)
+        if self.name in ANYTIME:
+            given, exact = constrain(problem, [], Rules.none(problem)), self.name == "exact"
+            budget = start_clock(self.time_limit, self.steps, exact=exact)
+            hints = [given.nearest(run_checked(start, "start", problem, seed))] if start else []
+            return solve(given, budget, seed, exact=exact, hints=hints).placement
         if start is not None:
             raise InputError(f"method {self.name!r} takes no start. Use one of: {', '.join(ANYTIME)}.")
-        return placer(problem, seed)
+        placer = _WITHOUT_BUDGET[self.name]
+        return placer(problem, seed) if self.model is None else placer(problem, seed, model=self.model)
 
 
 def resolve(
@@ -128,14 +130,9 @@ def resolve(
             raise _takes_no_model(name)
         return name, method
     named = method if isinstance(method, Method) else Method(method)
-    if named.time_limit or named.steps:
-        time_limit, steps = named.time_limit, named.steps
-    if named.model is None:
-        named = replace(named, model=model)
-    placer = _REGISTRY[named.name]
-    if isinstance(placer, Search):
-        return named.name, replace(placer, time_limit=time_limit, steps=steps)
-    return named.name, placer if named.model is None else partial(placer, model=named.model)
+    if not (named.time_limit or named.steps):
+        named = replace(named, time_limit=time_limit, steps=steps)
+    return named.name, replace(named, model=model) if named.model is None else named
 
 
 def check_budget(time_limit: Any, steps: Any) -> None:

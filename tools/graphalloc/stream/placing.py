@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from graphalloc.stream.constraints import Constraints
-from graphalloc.stream.methods import check_budget, resolve
-from graphalloc.stream.placers.anytime import Search
+from graphalloc.stream.methods import ANYTIME, Method, check_budget, resolve
+from graphalloc.stream.placers.anytime import solve, start_clock
 from graphalloc.stream.placers.budget import Budget
 from graphalloc.stream.placers.task import NOT_RUNNING, Task
 from graphalloc.stream.result import PlacementResult
@@ -61,14 +61,16 @@ def place(
     """
     check_arguments(graph, cluster, constraints, time_limit, steps, seed)
     name, placer = resolve(method, time_limit, steps, model)
-    if current is not None and not isinstance(placer, Search):
+    search = placer if isinstance(placer, Method) and name in ANYTIME else None
+    if current is not None and not search:
         raise InputError(f"method {name!r} cannot start from a current placement. Use 'auto' or 'exact'.")
 
-    budget = placer.budget() if isinstance(placer, Search) else Budget()
+    exact = name == "exact"
+    budget = start_clock(search.time_limit, search.steps, exact=exact) if search else Budget()
     task = Task.of(graph, cluster, constraints, current, max_moves, lost)
     given, bound = task.constrained, None
-    if isinstance(placer, Search):
-        found, _, bound = placer.solve(given, budget, int(seed), running=current is not None)
+    if search:
+        found, _, bound = solve(given, budget, int(seed), exact=exact, running=current is not None)
     else:
         found = given.nearest(run_checked(placer, name, given.problem, int(seed)))
     placement, moved = task.lift(found), None

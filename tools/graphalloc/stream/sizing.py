@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphalloc.stream.constraints import Constraints
-from graphalloc.stream.methods import resolve
-from graphalloc.stream.placers.anytime import Search
+from graphalloc.stream.placers.anytime import load_compiled_code, solve
 from graphalloc.stream.placers.budget import Budget
-from graphalloc.stream.placers.conflicts import Unsatisfiable
+from graphalloc.stream.placers.constrained import Unsatisfiable
 from graphalloc.stream.placers.rules import SAME
 from graphalloc.stream.placers.task import Task
 from graphalloc.stream.placing import check_arguments
@@ -42,7 +41,7 @@ class Sizing:
     @property
     def devices(self) -> int | None:
         """The fewest devices found to sustain the source rate; None if the whole cluster does not."""
-        return next((count for count, result in self.results.items() if _sustains(result)), None)
+        return next((n for n, result in self.results.items() if result.relative_throughput >= SAME), None)
 
     @property
     def result(self) -> PlacementResult:
@@ -146,8 +145,7 @@ def size(
         all.
     """
     check_arguments(graph, cluster, constraints, time_limit, steps, seed)
-    auto = cast(Search, resolve("auto")[1])
-    auto.budget()  # Loads the compiled code before the clock starts.
+    load_compiled_code()
     budget = Budget(time_limit or math.inf, steps or math.inf)
     whole = Task.of(graph, cluster, constraints)
     fastest = fastest_devices(whole.constrained.problem)
@@ -170,7 +168,7 @@ def size(
         hints = [
             given.nearest(np.searchsorted(task.devices, each[members]).astype(np.int32)) for each in fewer
         ]
-        found = auto.solve(given, share, int(seed), hints=hints, headroom=False)
+        found = solve(given, share, int(seed), hints=hints, headroom=False)
         results[count] = PlacementResult(
             graph, cluster, task.lift(found.placement), "auto", share.elapsed, None, found.bound
         )
@@ -200,7 +198,3 @@ def _counts(most: int) -> list[int]:
 def _is_enough(result: PlacementResult) -> bool:
     """Tell whether the full rate is sustained, or all of it that the busiest thread allows."""
     return result.loads.worst * SAME <= max(1.0, result.loads.thread)
-
-
-def _sustains(result: PlacementResult) -> bool:
-    return result.relative_throughput >= SAME

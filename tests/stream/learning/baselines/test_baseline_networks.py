@@ -72,7 +72,7 @@ def test_running_loads_end_as_the_simulators():
     choice.place(0, torch.zeros(1, 40, 14))
     loads = problem.loads(batch.placements(choices[None])[0][0])
     share = max(problem.cpu.sum() / 3, problem.cpu.max())
-    np.testing.assert_allclose(choice._loads[0] * share, [loads.cpu, loads.sent, loads.received])
+    np.testing.assert_allclose(choice.loads[0] * share, [loads.cpu, loads.sent, loads.received])
 
 
 @pytest.mark.parametrize("architecture", ["graph-enc-dec", "gdp"])
@@ -80,11 +80,11 @@ def test_samples_come_as_often_as_their_likelihood_says(architecture):
     policy, batch, rng = opinionated(architecture), batch_of(problem_of(4, 2)), np.random.default_rng(0)
     every = np.array(list(itertools.product(range(2), repeat=4)))
     with torch.no_grad():
-        chance = policy(batch, every[None].copy(), rng).log_probability[0].exp().numpy()
+        exact = policy(batch, every[None].copy(), rng).log_probability[0].exp().numpy()
         drawn = policy(batch, policy.blank_actions(batch, 10_000), rng).devices[0]
-    assert chance.sum() == pytest.approx(1, abs=1e-5)
-    assert chance.max() > 2 / 16
-    np.testing.assert_allclose(np.bincount(drawn @ [8, 4, 2, 1], minlength=16) / 10_000, chance, atol=0.015)
+    assert exact.sum() == pytest.approx(1, abs=1e-5)
+    assert exact.max() > 2 / 16
+    np.testing.assert_allclose(np.bincount(drawn @ [8, 4, 2, 1], minlength=16) / 10_000, exact, atol=0.015)
 
 
 def test_hierarchical_keeps_each_group_on_one_device():

@@ -1,7 +1,7 @@
 """Placement files, as JSON or CSV, and the file of constraints on a placement."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -21,11 +21,13 @@ from graphalloc.stream.fields import (
     upgraded,
     whole,
 )
-from graphalloc.stream.steady_state import SteadyState
 from graphalloc_core.errors import InputError
 from graphalloc_core.io.files import PathLike, read_text, write_text
 from graphalloc_core.io.stored import StoredFormat
 from graphalloc_core.io.tables import read_table
+
+if TYPE_CHECKING:
+    from graphalloc.stream.simulation import Simulation
 
 PLACEMENT = StoredFormat("graphalloc-placement", 1, "a placement", "Use 1, or leave it out.")
 CONSTRAINTS = StoredFormat("graphalloc-constraints", 1, "constraints", "Use 1, or leave it out.")
@@ -50,32 +52,36 @@ class _Constraints(msgspec.Struct):
     apart: list[list[Text]] = []
 
 
-def write_placement(result: SteadyState, path: PathLike) -> None:
+def write_placement(result: "Simulation", path: PathLike) -> None:
     """Write a placement, with the devices' names, so that the file still holds after a device is lost.
 
     Args:
         result: What `place` or `simulate` returned.
         path: CSV if the name ends in .csv, otherwise JSON.
     """
-    names = result.cluster.names
     if plain_name(path).suffix.lower() == ".csv":
         import pandas as pd
 
         table = pd.DataFrame({"operator": result.graph.ids, "device": result.placement})
-        if names is not None:
+        if (names := result.cluster.names) is not None:
             table["device_name"] = [names[device] for device in result.placement]
         write_csv(table.assign(version=PLACEMENT.version), path)
-        return
-    document = {
+    else:
+        write_text(path, json.dumps(placement_document(result), indent=1, ensure_ascii=False) + "\n")
+
+
+def placement_document(result: "Simulation") -> dict[str, Any]:
+    """The content of a JSON placement file."""
+    names = result.cluster.names
+    return {
         "version": PLACEMENT.version,
         "graph": result.graph.name,
         "devices": result.cluster.devices,
         **({} if names is None else {"device_names": list(names)}),
         "relative_throughput": result.relative_throughput,
         "throughput": result.throughput,
-        "assignment": result.assignment,
+        "assignment": dict(result.assignment),
     }
-    write_text(path, json.dumps(document, indent=1, ensure_ascii=False) + "\n")
 
 
 def read_placement(path: PathLike) -> dict[str, int | str]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphalloc.stream.placers.budget import Budget
 from graphalloc.stream.placers.programs import Columns, Program
-from graphalloc.stream.placers.repair import awkward_nodes, present_placement, repair
+from graphalloc.stream.placers.repair import constrained_nodes, present_placement, repair
 from graphalloc.stream.placers.rules import FREE, Rules
 from graphalloc_core.coarsening.collapse import best_link, components
 from graphalloc_core.errors import InputError
@@ -60,13 +60,13 @@ def solve_exactly(problem: Problem, rules: Rules, known: Solution, seconds: floa
 def least_moves(problem: Problem, rules: Rules, seconds: float) -> tuple[Ints | None, bool]:
     """Find an allowed placement with the fewest moves, whatever its loads; also say if HiGHS finished.
 
-    Only the awkward nodes get variables. The others fill the slots that are left, staying where they can.
+    Only the constrained nodes get variables. The others fill the slots that are left, staying where they can.
     """
-    awkward = awkward_nodes(problem, rules)
-    nodes, k = np.flatnonzero(awkward), problem.devices
+    constrained = constrained_nodes(problem, rules)
+    nodes, k = np.flatnonzero(constrained), problem.devices
     if not 0 < len(nodes) * k <= 5 * MAX_VARIABLES:
         return None, len(nodes) == 0
-    at_home = awkward[rules.homes[:, 0]]
+    at_home = constrained[rules.homes[:, 0]]
     staying = np.zeros((len(nodes), k))
     np.add.at(staying, (np.searchsorted(nodes, rules.homes[at_home, 0]), rules.homes[at_home, 1]), 1)
     others = np.bincount(rules.homes[~at_home, 1], minlength=k)

@@ -32,8 +32,8 @@ def repair(problem: Problem, rules: Rules, wished: Ints) -> Ints | None:
         busy[device] += problem.cpu[node]
 
     # Nodes that fit in any one free slot come last, since they cannot get stuck.
-    awkward = awkward_nodes(problem, rules)[order]
-    for nodes in (order[awkward].tolist(), order[~awkward].tolist()):
+    constrained = constrained_nodes(problem, rules)[order]
+    for nodes in (order[constrained].tolist(), order[~constrained].tolist()):
         for node in nodes:
             device = wishes[node]
             fits = device != FREE and room[device] >= sizes[node]
@@ -53,11 +53,11 @@ def repair(problem: Problem, rules: Rules, wished: Ints) -> Ints | None:
     return repaired if rules.allow(problem, repaired) else None
 
 
-def awkward_nodes(problem: Problem, rules: Rules) -> np.ndarray:
+def constrained_nodes(problem: Problem, rules: Rules) -> np.ndarray:
     """Mark the nodes that a free slot is not enough for: pinned ones, groups, and those kept apart."""
-    awkward = (rules.pins != FREE) | (problem.sizes > 1)
-    awkward[rules.apart.ravel()] = True
-    return awkward
+    constrained = (rules.pins != FREE) | (problem.sizes > 1)
+    constrained[rules.apart.ravel()] = True
+    return constrained
 
 
 def present_placement(rules: Rules) -> Ints:

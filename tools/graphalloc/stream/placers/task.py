@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphalloc.stream.constraints import Constraints
-from graphalloc.stream.placers.conflicts import Constrained, Unsatisfiable, clauses_of, constrain
+from graphalloc.stream.constraints import Constraints, operator_index
+from graphalloc.stream.placers.constrained import Constrained, Unsatisfiable, clauses_of, constrain
 from graphalloc.stream.placers.rules import ANY_NUMBER, FREE, Rules
 from graphalloc_core.errors import DataWarning, InputError
 from graphalloc_core.simulator.cluster import Cluster, is_whole
@@ -63,7 +63,7 @@ class Task:
         homes = now[running] if now is not None else running
 
         named = {*homes.tolist(), *(clause.device for clause in pins)}
-        devices = _worth_seeing(cluster, usable, named, graph.n_operators)
+        devices = _candidate_devices(cluster, usable, named, graph.n_operators)
         whole = Problem.of(
             graph, cluster if len(devices) == cluster.devices else cluster.subset(devices.tolist())
         )
@@ -92,8 +92,7 @@ def _current_devices(
     by_name = {name: device for device, name in enumerate(cluster.names or ())}
     now, unknown = np.full(graph.n_operators, NOT_RUNNING, dtype=np.int32), set()
     for operator, device in current.items():
-        if operator not in graph.index:
-            raise InputError(f"current: the graph has no operator {operator!r}. Remove or correct it.")
+        node = operator_index(graph, operator, "current")
         if not isinstance(device, str) and not (is_whole(device) and device >= 0):
             raise InputError(
                 f"current[{operator!r}] is {device!r}. Give a device's name, or its index from 0."
@@ -101,7 +100,7 @@ def _current_devices(
         index = by_name.get(device, cluster.devices) if isinstance(device, str) else device
         if index >= cluster.devices:
             unknown.add(str(device))
-        now[graph.index[operator]] = index if index < cluster.devices and usable[index] else LOST
+        now[node] = index if index < cluster.devices and usable[index] else LOST
     if unknown:
         _warn(f"current: the cluster has no device {listed(sorted(unknown))}; taken as lost.")
     if new := [graph.ids[i] for i in np.flatnonzero(now == NOT_RUNNING)]:
@@ -126,7 +125,7 @@ def _moves_left(graph: StreamGraph, now: Ints | None, max_moves: int | None) -> 
     return min(int(max_moves) - len(stranded), ANY_NUMBER)
 
 
-def _worth_seeing(cluster: Cluster, usable: np.ndarray, named: set[int], operators: int) -> Ints:
+def _candidate_devices(cluster: Cluster, usable: np.ndarray, named: set[int], operators: int) -> Ints:
     """Return the usable devices, but no more equal ones than there are operators, bar those `named`."""
     kinds = list(zip(cluster.device_mips, cluster.device_bandwidth_mbps, cluster.device_slots, strict=True))
     seen: Counter[tuple[float, ...]] = Counter()

@@ -5,23 +5,24 @@ from __future__ import annotations
 import base64
 import io
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from graphalloc.stream.steady_state import SteadyState
 from graphalloc_core.wording import listed, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from graphalloc.stream.simulation import Simulation
 
 Rows = list[tuple[str, str]]
 
 _CAUSES_SHOWN, _DEVICES_SHOWN, _BAR_WIDTH = 5, 24, 12
 
 
-def summary(placed: SteadyState) -> Rows:
+def summary(placed: Simulation) -> Rows:
     """Return the headline facts as (heading, text) rows."""
     bottleneck, rate = placed.bottleneck, _rate(placed.graph.source_rate)
     rows = [
@@ -38,7 +39,7 @@ def summary(placed: SteadyState) -> Rows:
     return [*rows, ("Devices used", f"{placed.devices_used:,} of {placed.cluster.devices:,}")]
 
 
-def _thread_limit(placed: SteadyState) -> str:
+def _thread_limit(placed: Simulation) -> str:
     graph, loads = placed.graph, placed.graph.thread_loads
     most = _rate(graph.source_rate / loads.max())
     limit = f"{most} tuples/s on any cluster, since {graph.ids[loads.argmax()]} is one thread"
@@ -50,7 +51,7 @@ def _thread_limit(placed: SteadyState) -> str:
     )
 
 
-def shown_devices(placed: SteadyState) -> tuple[NDArray[np.intp], int]:
+def shown_devices(placed: Simulation) -> tuple[NDArray[np.intp], int]:
     """Return the devices to show, which are the most loaded of those in use, and how many that leaves out."""
     loads, used = placed.loads, np.unique(placed.placement)
     worst = np.max([loads.cpu, loads.sent, loads.received], axis=0)
@@ -59,13 +60,13 @@ def shown_devices(placed: SteadyState) -> tuple[NDArray[np.intp], int]:
     return shown.astype(np.intp), len(used) - len(shown)
 
 
-def load_names(placed: SteadyState) -> tuple[str, str, str]:
+def load_names(placed: Simulation) -> tuple[str, str, str]:
     """Name the three loads of a device."""
     pairwise = placed.cluster.links == "pairwise"
     return ("CPU", "worst link out", "worst link in") if pairwise else ("CPU", "sent", "received")
 
 
-def as_text(placed: SteadyState, rows: Rows) -> str:
+def as_text(placed: Simulation, rows: Rows) -> str:
     """Return the rows, and a table of load bars."""
     loads, (devices, hidden) = placed.loads, shown_devices(placed)
     counts, full = np.bincount(placed.placement), max(1.0, loads.worst)
@@ -85,7 +86,7 @@ def as_text(placed: SteadyState, rows: Rows) -> str:
     return "\n".join(lines)
 
 
-def operators_by_device(placed: SteadyState) -> str:
+def operators_by_device(placed: Simulation) -> str:
     """Return a line for each device in use, with its operators."""
     held: dict[int, list[str]] = {}
     for operator, device in placed.assignment.items():
@@ -107,27 +108,6 @@ def html_card(rows: Rows, figure: Figure, description: str) -> str:
         f'<div class="tex2jax_ignore mathjax_ignore"><table>{cells}</table>'
         f'<img src="{source}" alt="{escape(description)}" style="max-width:100%"></div>'
     )
-
-
-def as_dict(placed: SteadyState) -> dict[str, Any]:
-    """Return the facts as JSON values, which `read_placement` can read back."""
-    bottleneck, loads, names = placed.bottleneck, placed.loads, placed.cluster.names
-    return {
-        "version": 1,
-        "graph": placed.graph.name,
-        "devices": placed.cluster.devices,
-        **({} if names is None else {"device_names": list(names)}),
-        "devices_used": placed.devices_used,
-        "relative_throughput": placed.relative_throughput,
-        "throughput": placed.throughput,
-        "bottleneck": {
-            **{key: getattr(bottleneck, key) for key in ("kind", "device", "peer", "load", "resource")},
-            "causes": [{"name": name, "load": load} for name, load in bottleneck.causes],
-        },
-        "loads": {key: getattr(loads, key).tolist() for key in ("cpu", "sent", "received")},
-        **({"thread_load": loads.thread} if loads.thread else {}),
-        "assignment": dict(placed.assignment),
-    }
 
 
 def _rate(tuples: float) -> str:

@@ -4,6 +4,10 @@ Lanes stay readable where colours by device do not: a cut stream is a line betwe
 size of the graph.
 """
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
@@ -12,18 +16,20 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
-from graphalloc.stream.steady_state import SteadyState
 from graphalloc.stream.views.explanation import load_names, shown_devices
 from graphalloc_core.simulator.graph import Floats, StreamGraph
 from graphalloc_core.simulator.problem import Problem
 from graphalloc_core.wording import printable
+
+if TYPE_CHECKING:
+    from graphalloc.stream.simulation import Simulation
 
 _OPERATOR, _INSIDE, _CUT, _BLAMED = "#0072B2", "#BBBBBB", "#555555", "#D55E00"
 _BARS = ("#0072B2", "#009E73", "#E69F00", "#CC79A7")
 _MOST_OPERATORS, _MOST_STREAMS, _ALL_NAMED_UP_TO, _NAME_LENGTH = 2000, 250, 40, 16
 
 
-def draw_placement(placed: SteadyState) -> Figure:
+def draw_placement(placed: Simulation) -> Figure:
     """Return the figure. Of a very large graph it shows the most loaded devices, operators and streams."""
     problem = Problem.of(placed.graph, placed.cluster)
     devices, hidden = shown_devices(placed)
@@ -63,7 +69,7 @@ def draw_placement(placed: SteadyState) -> Figure:
 
 
 def _layout(
-    placed: SteadyState, devices: NDArray[np.intp], operators: NDArray[np.intp], named: bool
+    placed: Simulation, devices: NDArray[np.intp], operators: NDArray[np.intp], named: bool
 ) -> tuple[Floats, Floats]:
     """Return each operator's (x, y), NaN for those not shown, and the edges of the lanes."""
     depth, lane = _depths(placed.graph)[operators], np.searchsorted(devices, placed.placement[operators])
@@ -90,7 +96,7 @@ def _depths(graph: StreamGraph) -> NDArray[np.int64]:
 
 
 def _draw_graph(
-    ax: Axes, placed: SteadyState, problem: Problem, points: Floats, operators: NDArray[np.intp], named: bool
+    ax: Axes, placed: Simulation, problem: Problem, points: Floats, operators: NDArray[np.intp], named: bool
 ) -> None:
     worst = placed.bottleneck
     source, target = placed.placement[problem.senders], placed.placement[problem.receivers]
@@ -140,7 +146,7 @@ def _draw_graph(
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def _draw_bars(ax: Axes, placed: SteadyState, devices: NDArray[np.intp], edges: Floats) -> None:
+def _draw_bars(ax: Axes, placed: Simulation, devices: NDArray[np.intp], edges: Floats) -> None:
     loads, middles = placed.loads, (edges[:-1] + edges[1:]) / 2
     bars = dict(zip(load_names(placed), (loads.cpu, loads.sent, loads.received), strict=True))
     if loads.thread > 0:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from graphalloc_core.coarsening.generator import generate_graph
 from graphalloc_core.errors import InputError
-from graphalloc_core.simulator.cluster import Cluster
+from graphalloc_core.simulator.cluster import Cluster, is_whole
 from graphalloc_core.simulator.graph import StreamGraph
 
 SPLITS = ("train", "validation", "test")
@@ -128,8 +128,8 @@ def instances(
         raise InputError(f"setting {setting!r} is unknown: choose one of {', '.join(named)}.")
     if split not in SPLITS:
         raise InputError(f"split {split!r} is unknown: choose one of {', '.join(SPLITS)}.")
-    if not 0 <= count <= _SPLIT_SIZE:
-        raise InputError(f"count is {count}: give a number from 0 to {_SPLIT_SIZE:,}.")
+    if not is_whole(count) or not 0 <= count <= _SPLIT_SIZE:
+        raise InputError(f"count is {count!r}: give a whole number from 0 to {_SPLIT_SIZE:,}.")
     chosen = named[setting] if isinstance(setting, str) else setting
     chosen = _loaded(chosen, chosen.cpu_share if cpu_share is None else cpu_share, traffic)
     first = (chosen.series * len(SPLITS) + SPLITS.index(split)) * _SPLIT_SIZE

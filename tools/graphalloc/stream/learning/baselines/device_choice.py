@@ -20,6 +20,7 @@ class DeviceChoice:
 
     `choices[row, item]` is -1 where the policy is to choose, or a device to replay. Consecutive
     rows are samples of the same row of `items`. With no `rng` the choice is greedy.
+    `loads[row]` holds the CPU, sent and received load of each device so far.
     """
 
     def __init__(self, items: Items, choices: np.ndarray, rng: np.random.Generator | None) -> None:
@@ -28,7 +29,7 @@ class DeviceChoice:
         self.items, self.choices = items, choices
         self.chosen_features = np.zeros((rows, DEVICE_FEATURES), np.float32)
         self._draws = np.full((rows, width), -1.0) if rng is None else rng.random((rows, width))
-        self._loads = np.zeros((rows, 3, devices))
+        self.loads = np.zeros((rows, 3, devices))
         self._features = np.zeros((rows, 1 if rng is None else width, devices, DEVICE_FEATURES), np.float32)
 
     def place(self, start: int, weights: torch.Tensor) -> None:
@@ -38,7 +39,7 @@ class DeviceChoice:
             start,
             weights.detach().cpu().contiguous().numpy(),
             self._draws,
-            self._loads,
+            self.loads,
             self._features,
             self.choices,
             self.chosen_features,

@@ -116,10 +116,8 @@ class Baseline:
         return cls(settings, dict(sorted(weights.items())))
 
 
-def place_baseline(
-    method: str, problem: Problem, *, seed: int = 0, model: PathLike | None = None
-) -> np.ndarray:
-    """One greedy placement, so `seed` changes nothing.
+def place_baseline(method: str, problem: Problem, model: PathLike | None = None) -> np.ndarray:
+    """One greedy placement, which needs no seed.
 
     `model` replaces the shipped network; for "coarsen+graph-enc-dec", the one that places the groups.
     """

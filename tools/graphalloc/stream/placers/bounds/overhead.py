@@ -31,8 +31,8 @@ def overhead_bound(problem: Problem, level: Level, worst: float, budget: Budget)
     price = problem.transfer_cpu * (level.sent + level.received)
     width = price + 1e-12 * total
     # Half of the roots are drawn by weight, since a heavy node leaves the least room on its device.
-    chances = (problem.cpu / total + 1 / len(problem.cpu)) / 2
-    roots = np.random.default_rng(0).choice(len(chances), _TREES, p=chances)
+    probabilities = (problem.cpu / total + 1 / len(problem.cpu)) / 2
+    roots = np.random.default_rng(0).choice(len(probabilities), _TREES, p=probabilities)
     flow, weights, amounts, steps = _route(
         level, reverse_arcs(level), width, roots, worst * fastest, float(budget.steps_left)
     )

@@ -47,7 +47,7 @@ def search(
         return Solution(first, worst, min(worst, simple_bound(problem, rules)))
 
     population = Population(problem, rules, first, budget, seed, _HEADROOM if headroom else 0.0)
-    population.found(remaining)
+    population.initialise(remaining)
     if prove:
         mature = _MATURE_STEPS * (len(first) + len(problem.traffic)) / (1 + budget.spent + budget.steps_left)
         if mature < _BOUND_AFTER / 2:

@@ -1,4 +1,4 @@
-"""One multilevel cycle: coarsen around a placement, then anneal from the coarsest level to the finest.
+"""A V-cycle: coarsen around a placement, then anneal from the coarsest level to the finest.
 
 A move on a coarse level carries a whole branch of the graph, which single moves could reach only through
 far worse placements. Graphs differ in which settings suit them, so each cycle draws its own.
@@ -16,17 +16,17 @@ from graphalloc_core.simulator.problem import Problem
 
 # Ranges to draw from: the temperature of the coarsest level, how often loads are squared in the energy,
 # and a group's greatest CPU load as a share of what the fastest device may hold.
-_WARM, _MELTING = (0.1, 1.5), (2.0, 12.0)
-_WARM_SQUARINGS, _MELTING_SQUARINGS, _FINAL_SQUARINGS = (3, 4), (2, 3), (4, 6)
+_WARM, _HOT = (0.1, 1.5), (2.0, 12.0)
+_WARM_SQUARINGS, _HOT_SQUARINGS, _FINAL_SQUARINGS = (3, 4), (2, 3), (4, 6)
 _GROUP_SHARE = (0.2, 1.0)
 _STEPS_A_NODE, _LEAST_STEPS = 8, 400
-# How many devices a focused cycle frees, and the chance that it melts them.
-_FOCUS_DEVICES, _FOCUS_MELTS = (2, 7), 0.15
+# How many devices a focused cycle frees, and the probability that it reheats them.
+_FOCUS_DEVICES, _FOCUS_REHEATS = (2, 7), 0.15
 # What a call from Python costs, in steps, apart from the work in it.
 _CALL_STEPS = 150
 
 
-class Multilevel:
+class VCycles:
     """Improves placements of one problem. Each method takes an allowed placement and leaves it unchanged."""
 
     def __init__(self, problem: Problem, rules: Rules, budget: Budget, rng: np.random.Generator) -> None:
@@ -41,14 +41,14 @@ class Multilevel:
         With a `partner`, coarsening keeps the cuts of both, so that the search can mix their parts.
         """
         labels = start if partner is None else start * np.int32(min(self.problem.devices, 2**14)) + partner
-        return self._cycle(self.finest, start, labels, self.problem.devices, melt=False)
+        return self._cycle(self.finest, start, labels, self.problem.devices, reheat=False)
 
-    def melt(self, start: Ints, hold: NDArray[np.bool_] | None = None) -> tuple[float, Ints]:
+    def reheat(self, start: Ints, hold: NDArray[np.bool_] | None = None) -> tuple[float, Ints]:
         """Run a cycle hot enough to make a new placement. Nodes marked in `hold` stay where they are."""
         level = self.finest
         if hold is not None:
             level = level._replace(pins=np.where(hold, start, level.pins))
-        return self._cycle(level, start, start, self.problem.devices, melt=True)
+        return self._cycle(level, start, start, self.problem.devices, reheat=True)
 
     def focus(self, start: Ints) -> tuple[float, Ints]:
         """Run a cycle on a few devices around the bottleneck; each of the rest becomes one pinned node."""
@@ -63,7 +63,7 @@ class Multilevel:
         level.pins[: len(held)] = held
         self.budget.spend(10 * _CALL_STEPS + n // 2 + len(self.finest.neighbours) // 4)
         worst, placement = self._cycle(
-            level, placement, placement, int(chosen.sum()), self.rng.random() < _FOCUS_MELTS
+            level, placement, placement, int(chosen.sum()), self.rng.random() < _FOCUS_REHEATS
         )
         return worst, placement[groups]
 
@@ -83,7 +83,7 @@ class Multilevel:
         return chosen
 
     def _cycle(
-        self, finest: Level, start: Ints, labels: Ints, devices: int, melt: bool
+        self, finest: Level, start: Ints, labels: Ints, devices: int, reheat: bool
     ) -> tuple[float, Ints]:
         levels, groupings, placement = self._coarsen(finest, start, labels)
         n, counts = len(start), np.array([len(level.cpu) for level in levels])
@@ -93,9 +93,9 @@ class Multilevel:
         polish = max(_STEPS_A_NODE * sizes[0] / 2, _LEAST_STEPS)
         steps *= min(1.0, 0.9 * self.budget.steps_left / (steps.sum() + polish))
         # Every node adds disorder, so finer levels must be colder.
-        heat = self._between(*_MELTING if melt else _WARM)
+        heat = self._between(*_HOT if reheat else _WARM)
         temperatures = (heat * devices / np.maximum([2 * n, *counts], devices)).tolist()
-        squarings = self._pick(*_MELTING_SQUARINGS if melt else _WARM_SQUARINGS)
+        squarings = self._pick(*_HOT_SQUARINGS if reheat else _WARM_SQUARINGS)
         for depth in reversed(range(len(levels))):
             if self.budget.used < 1:
                 self._refine(

@@ -1,7 +1,5 @@
 """From a user's constraints to the placers' rules, or to the few constraints that contradict each other."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from graphalloc.stream.constraints import Constraints
+from graphalloc.stream.constraints import Constraints, operator_index
 from graphalloc.stream.placers.repair import present_placement, repair
 from graphalloc.stream.placers.rules import FREE, Rules
 from graphalloc_core.coarsening.collapse import components
@@ -47,11 +45,6 @@ class Constrained:
     rules: Rules
     allowed: Ints
 
-    @classmethod
-    def by_slots(cls, problem: Problem) -> Constrained:
-        """Return the problem under no constraint but its slots."""
-        return constrain(problem, [], Rules.none(problem))
-
     def nearest(self, wished: Ints) -> Ints:
         """Return an allowed placement, as near to the wished one as repair can make it."""
         repaired = repair(self.problem, self.rules, wished)
@@ -60,21 +53,17 @@ class Constrained:
 
 def clauses_of(graph: StreamGraph, cluster: Cluster, constraints: Constraints) -> list[Clause]:
     """Look up the operators and devices that the constraints name."""
-
-    def index(operator: str, where: str) -> int:
-        if operator not in graph.index:
-            raise InputError(f"{where}: the graph has no operator {operator!r}. Remove or correct it.")
-        return graph.index[operator]
-
     clauses = []
     for operator, given in constraints.pinned.items():
-        node, device = index(operator, "pinned"), cluster.index(given, f"pinned[{operator!r}]")
+        node = operator_index(graph, operator, "pinned")
+        device = cluster.index(given, f"pinned[{operator!r}]")
         clauses.append(
             Clause("pinned", (node,), f"{operator!r} is pinned to {cluster.label(device)}", device)
         )
     for kind, groups in (("together", constraints.together), ("apart", constraints.apart)):
         for i, group in enumerate(groups):
-            if len(operators := tuple(index(operator, f"{kind}[{i}]") for operator in group)) > 1:
+            operators = tuple(operator_index(graph, operator, f"{kind}[{i}]") for operator in group)
+            if len(operators) > 1:
                 clauses.append(
                     Clause(kind, operators, f"{listed([repr(each) for each in group])} are kept {kind}")
                 )

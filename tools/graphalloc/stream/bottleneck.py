@@ -1,7 +1,6 @@
-"""A placed graph's throughput and loads, and the operators or streams behind the highest load."""
+"""A placed graph's most loaded resource, and the operators or streams behind that load."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
@@ -37,63 +36,13 @@ class Bottleneck:
         return f"{self.resource}, at {self.load:.0%} of capacity"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class SteadyState:
-    """The numbers of a placed graph.
-
-    Attributes:
-        graph: The job.
-        cluster: The devices.
-        placement: The device of each operator, in the graph's order.
-    """
-
-    graph: StreamGraph
-    cluster: Cluster
-    placement: Ints
-
-    @cached_property
-    def assignment(self) -> dict[str, int]:
-        """The device index, from 0, of each operator id."""
-        return dict(zip(self.graph.ids, self.placement.tolist(), strict=True))
-
-    @cached_property
-    def loads(self) -> Loads:
-        """Demand over capacity of every CPU and link, and of the busiest thread, at the full source rate."""
-        return Problem.of(self.graph, self.cluster).loads(self.placement)
-
-    @property
-    def relative_throughput(self) -> float:
-        """The share, 0 to 1, of the source rate that backpressure lets through."""
-        return 1 / max(1.0, self.loads.worst)
-
-    @property
-    def throughput(self) -> float:
-        """Tuples a second: the graph's `source_rate` times the relative throughput."""
-        return self.graph.source_rate * self.relative_throughput
-
-    @cached_property
-    def bottleneck(self) -> Bottleneck:
-        """The most loaded CPU, link or thread, with the operators or streams behind its load."""
-        # A thread wins a tie, since no other placement or cluster would relieve it.
-        if self.loads.thread > self.loads.worst_device * _TIE:
-            return _busiest_thread(self)
-        return _busiest_device(self.graph, self.cluster, self.placement, self.loads)
-
-    @property
-    def devices_used(self) -> int:
-        """How many devices hold an operator."""
-        return len(np.unique(self.placement))
-
-
-def _busiest_thread(placed: SteadyState) -> Bottleneck:
-    operator = int(placed.graph.thread_loads.argmax())
-    name, load = placed.graph.ids[operator], placed.loads.worst
-    return Bottleneck(
-        "thread", int(placed.placement[operator]), None, load, f"thread of {name}", ((name, load),)
-    )
-
-
-def _busiest_device(graph: StreamGraph, cluster: Cluster, placement: Ints, loads: Loads) -> Bottleneck:
+def find_bottleneck(graph: StreamGraph, cluster: Cluster, placement: Ints, loads: Loads) -> Bottleneck:
+    """Return the resource with the highest of a placement's `loads`."""
+    # A thread wins a tie, since no other placement or cluster would relieve it.
+    if loads.thread > loads.worst_device * _TIE:
+        operator = int(graph.thread_loads.argmax())
+        name, device = graph.ids[operator], int(placement[operator])
+        return Bottleneck("thread", device, None, loads.worst, f"thread of {name}", ((name, loads.worst),))
     problem = Problem.of(graph, cluster)
     row, device = divmod(int(np.argmax([loads.cpu, loads.sent, loads.received])), cluster.devices)
     kind, peer, label = ("cpu", "send", "receive")[row], None, cluster.label(device)
