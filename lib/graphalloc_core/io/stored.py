@@ -64,7 +64,7 @@ class StoredFormat:
             file.writelines([content[:8], header, content[8 + len(header) :]])
 
     def load(self, path: PathLike, only: Callable[[str], bool] | None = None) -> tuple[Arrays, Metadata]:
-        """The arrays and metadata that `save` wrote. `only` picks arrays by name, and reads no others."""
+        """The arrays that `save` wrote, sorted by name, and the metadata. `only` picks which to read."""
         metadata = self.metadata(path)
         try:
             if only and metadata.get("version") == str(self.version):
@@ -79,7 +79,7 @@ class StoredFormat:
             if any(zlib.crc32(array) != checksums.get(name) for name, array in arrays.items()):
                 raise _damaged(path, self.remedy)
         arrays, metadata = self.upgraded((arrays, metadata), metadata.get("version"), path)
-        return {name: array for name, array in arrays.items() if not only or only(name)}, metadata
+        return {name: arrays[name] for name in sorted(arrays) if not only or only(name)}, metadata
 
     def metadata(self, path: PathLike) -> Metadata:
         """A file's metadata as stored, read without its arrays."""

@@ -22,6 +22,11 @@ def test_arrays_and_metadata_come_back_and_can_be_changed(tmp_path):
     assert list(FIRST.load(tmp_path / "a", only="b".__eq__)[0]) == ["b"]
 
 
+def test_arrays_come_back_in_one_order_so_that_they_hash_alike_in_every_process(tmp_path):
+    FIRST.save(tmp_path / "a", {name: np.zeros(1) for name in "hgfedcba"}, {})
+    assert "".join(FIRST.load(tmp_path / "a")[0]) == "abcdefgh"
+
+
 def test_every_flipped_bit_of_an_array_file_is_refused(tmp_path):
     FIRST.save(tmp_path / "a", {"a": np.arange(2.0)}, {})
     for content in flips((tmp_path / "a").read_bytes()):
