@@ -12,7 +12,8 @@ from urllib.parse import unquote, urlsplit
 import jinja2
 import nbformat
 from markupsafe import Markup
-from nbconvert import HTMLExporter
+from nbconvert import HTMLExporter, TemplateExporter
+from nbconvert.filters import Highlight2HTML
 
 from graphalloc.experiments import front_page, prose
 from graphalloc.experiments.context import NOTEBOOKS
@@ -106,13 +107,19 @@ def _read(out: Path, name: str) -> _Page:
 
 
 @cache
-def _exporter() -> HTMLExporter:
+def _exporter() -> TemplateExporter:
     """nbconvert's `basic` template loads no script. Its own Markdown would leave equations to one."""
-    return HTMLExporter(
+    # HTMLExporter itself would parse each finished page again, which takes most of its time.
+    return TemplateExporter(
+        config=HTMLExporter().default_config,
         template_name="basic",
         template_file="cells.html.j2",
         extra_template_paths=[str(_FOLDER)],
-        filters={"markdown2html": prose.computed, "authored": prose.authored},
+        filters={
+            "markdown2html": prose.computed,
+            "authored": prose.authored,
+            "highlight_code": Highlight2HTML(pygments_lexer="python"),
+        },
         exclude_input_prompt=True,
         exclude_output_prompt=True,
         optimistic_validation=True,
