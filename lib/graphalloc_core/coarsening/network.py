@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from graphalloc_core.coarsening.modules import GraphTensors
 from graphalloc_core.simulator.problem import Problem
@@ -34,30 +35,32 @@ class Hop(nn.Module):
         self.update = nn.Linear(inputs + size, size)  # W2
 
     def forward(self, upstream: Tensor, downstream: Tensor, graph: GraphTensors) -> tuple[Tensor, Tensor]:
+        w1 = self._unpadded(self.message, upstream.shape[1], downstream.shape[1])
+        w2 = self._unpadded(self.update, upstream.shape[1], len(w1))
         # W1 h_u, where h_u = [h_u(up) : h_u(down)]
-        projected = self._on_pair(self.message, upstream, downstream)
+        projected = linear(torch.cat([upstream, downstream], dim=1), w1, self.message.bias)
         edge_up, edge_down = (None, None) if self.edge is None else self.edge.weight.chunk(2)
 
         def half(view: Tensor, neighbours: Tensor, owners: Tensor, w_edge: Tensor | None) -> Tensor:
             # m_uv = tanh(W1 h_u + W_edge f_uv)
             messages = projected.index_select(0, neighbours)
-            messages = (messages if w_edge is None else messages.addmm(graph.streams, w_edge.T)).tanh()
+            messages = (messages if w_edge is None else messages.addmm_(graph.streams, w_edge.T)).tanh_()
             # h_v = tanh(W2 [h_v : mean of m_uv over the neighbours u])
             degree = owners.bincount(minlength=len(view)).clamp(min=1)
             mean = torch.zeros_like(projected).index_add_(0, owners, messages) / degree[:, None]
-            return self._on_pair(self.update, view, mean).tanh()
+            return linear(torch.cat([view, mean], dim=1), w2, self.update.bias).tanh_()
 
         return (
             half(upstream, graph.senders, graph.receivers, edge_up),
             half(downstream, graph.receivers, graph.senders, edge_down),
         )
 
-    def _on_pair(self, layer: nn.Linear, left: Tensor, right: Tensor) -> Tensor:
-        """layer([left : right]). Where hops share weights, h = f_v is short and counts as padded with 0."""
-        weight = layer.weight
-        if left.shape[1] < self.inputs:
-            weight = torch.cat([weight[:, : left.shape[1]], weight[:, self.inputs :][:, : right.shape[1]]], 1)
-        return nn.functional.linear(torch.cat([left, right], dim=1), weight, layer.bias)
+    def _unpadded(self, layer: nn.Linear, left: int, right: int) -> Tensor:
+        """The weights for a pair of these lengths. Where hops share weights, f_v counts as padded with 0."""
+        if left == self.inputs:
+            return layer.weight
+        columns = [*range(left), *range(self.inputs, self.inputs + right)]
+        return layer.weight.index_select(1, torch.tensor(columns, device=layer.weight.device))
 
 
 class CoarseningNetwork(nn.Module):

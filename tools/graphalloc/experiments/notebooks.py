@@ -35,8 +35,10 @@ class Notebook:
     def title(self) -> str:
         return "".join(self.cells[0]["source"]).partition("\n")[0].removeprefix("# ")
 
-    def reads_tables(self) -> bool:
-        """Whether it, or a module beside it that it names, reads other notebooks' tables."""
+    def runs_last(self, profile: str | None) -> bool:
+        """Whether it publishes timings, which need the machine alone, or reads other notebooks' tables."""
+        if profile == "full" and self.source(tag="timed"):
+            return True
         source = self.source()
         modules = [path for path in self.path.parent.glob("*.py") if path.stem in source]
         return "load_table" in source or any(b"load_table" in path.read_bytes() for path in modules)

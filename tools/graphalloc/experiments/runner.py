@@ -64,8 +64,8 @@ def reproduce(
         folder: [(notebook, notebook.parameters(profile, given)) for notebook in notebooks]
         for folder, given in (swept or {home: dict(overrides)}).items()
     }
-    # One notebook fills the cores that another leaves idle. Published timings need the machine alone.
-    side_by_side = profile != "full" and (workers or context.available_cores()) > 1
+    # One notebook fills the cores that another leaves idle.
+    side_by_side = (workers or context.available_cores()) > 1
     if workers is None:
         # Smoke stages are shorter than a worker's start-up, and each worker holds its own torch.
         workers = 1 if profile == "smoke" else min(context.available_cores(), 8)
@@ -115,8 +115,8 @@ def _run_all(plan: list[Step], run: Run, side_by_side: bool) -> list[NotebookFai
             if not stop.is_set():
                 say(f"[{next(numbers)}/{len(plan)}] {notebook.name}: {outcome}")
 
-    # Neighbours share trainings, so two threads start from opposite ends. Summaries of others come last.
-    last = deque(step for step in plan if step[0].reads_tables())
+    # Neighbours share trainings, so two threads start from opposite ends.
+    last = deque(step for step in plan if step[0].runs_last(run.profile))
     first = deque(step for step in plan if step not in last)
     # Ctrl-C is for this thread alone. Kernels and workers inherit the others' block.
     deaf = partial(signal.pthread_sigmask, signal.SIG_BLOCK, [signal.SIGINT])
