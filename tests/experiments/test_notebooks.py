@@ -29,6 +29,12 @@ def test_an_override_of_the_wrong_type_is_refused(name, text):
         EXAMPLE.parameters("quick", {name: text})
 
 
+def test_timed_notebooks_wait_for_an_idle_machine_only_in_the_full_profile():
+    timed, summary, other = find_notebooks(NOTEBOOKS, ["stream/07", "stream/09", "stream/10"])
+    assert timed.runs_last("full") and not timed.runs_last("quick")
+    assert summary.runs_last("quick") and not other.runs_last("full")
+
+
 def test_a_name_that_matches_nothing_lists_the_notebooks():
     with pytest.raises(InputError, match="contains 'nothing'. The notebooks: 00_start_here, stream/"):
         find_notebooks(NOTEBOOKS, ["nothing"])
