@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from typing import Literal, SupportsInt, get_args
@@ -11,7 +11,7 @@ import msgspec
 import pandas as pd
 
 from graphalloc_core.errors import DataWarning, InputError
-from graphalloc_core.wording import counted, printable
+from graphalloc_core.wording import counted, listed, printable
 
 ATTRIBUTE = "graphalloc_fitness"
 MAX_LINES = 10_000
@@ -48,7 +48,7 @@ class Match:
     matched_users: int
     matched_jobs: int
     unmatched: list[str]
-    """Real user names, busiest first."""
+    """The users, busiest first."""
 
 
 @dataclass(repr=False)
@@ -73,26 +73,20 @@ class Fitness:
         rows = [asdict(finding) for finding in self._sorted()]
         return pd.DataFrame(rows, columns=["kind", "reason", "file", "count", "lines"])
 
-    def text(self, *, real_names: bool = False) -> str:
-        """The report, for people. It names unmatched users only if `real_names` is set."""
+    def text(self) -> str:
+        """The report, for people."""
         lines = [
             f"{self.rows_read:,} rows read from {counted(self.files, 'file')}: "
             f"{self.jobs:,} jobs, {self.step_rows:,} steps, {self.duplicates:,} repeats of a job, "
             f"{self.rows_set_aside:,} set aside."
         ]
         for match in self.matches:
-            names = match.unmatched[:5] if real_names else self.stand_ins(match.unmatched[:5])
-            more = ", ..." * (len(match.unmatched) > 5)
             lines.append(
                 f"{match.source}: matches {match.matched_users:,} of {match.users:,} users and "
                 f"{match.matched_jobs / max(self.jobs, 1):.1%} of jobs."
-                + (f" Unmatched: {', '.join(names)}{more}" if names else "")
+                + (f" Unmatched: {listed(match.unmatched, most=5)}" if match.unmatched else "")
             )
         return "\n".join([*map(printable, lines), *(f"- {finding}" for finding in self._sorted())])
-
-    def stand_ins(self, users: list[str]) -> list[str]:
-        """What the text shows in the place of user names."""
-        return []
 
     def __repr__(self) -> str:
         return self.text()
@@ -103,13 +97,9 @@ class Fitness:
         for one in sorted(self.findings, key=lambda finding: get_args(Kind).index(finding.kind)):
             groups.setdefault(id(one) if one.lines else (one.kind, one.reason), []).append(one)
         return [
-            replace(same[0], file=_some_of([one.file for one in same]), count=sum(one.count for one in same))
+            replace(same[0], file=listed([f.file for f in same], most=3), count=sum(f.count for f in same))
             for same in groups.values()
         ]
-
-
-def _some_of(files: list[str]) -> str:
-    return ", ".join(files[:3]) + f" and {len(files) - 3} more" * (len(files) > 3)
 
 
 @dataclass
@@ -142,11 +132,14 @@ class Notes:
             self.add(finding.kind, finding.reason, finding.lines, finding.count)
 
 
-def fitness_report(log: pd.DataFrame) -> Fitness:
-    """The report that a table carries from its reading."""
+def fitness_report(log: pd.DataFrame, naming: Callable[[list[str]], list[str]] = list) -> Fitness:
+    """The report that a table carries from its reading, with unmatched users as `naming` calls them."""
     if ATTRIBUTE not in log.attrs:
         raise InputError("This table carries no fitness report. Pass the one that read_log returned.")
-    return from_json(log.attrs[ATTRIBUTE])
+    report = from_json(log.attrs[ATTRIBUTE])
+    for match in report.matches:
+        match.unmatched = naming(match.unmatched)
+    return report
 
 
 def to_json(fitness: Fitness) -> str:

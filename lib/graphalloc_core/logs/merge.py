@@ -22,6 +22,7 @@ TEXT = (*columns.TEXT_COLUMNS, *columns.PROFILE)
 _ONE_ATTEMPT_PEAKS = (*columns.PEAKS, "cpu_used_s")
 _ONE_JOB = ("job_id", "cluster", "user")
 _ROWS_WORTH_A_MAPPING = 2_000
+_MAPPING_FLAGS = mmap.MAP_PRIVATE | getattr(mmap, "MAP_POPULATE", 0)  # Linux spares a fault for each page.
 
 
 def size(part: Part) -> int:
@@ -79,7 +80,7 @@ def joined(parts: list[Part]) -> Part:
 def _own_memory(rows: int, dtype: np.dtype) -> np.ndarray:
     if rows < _ROWS_WORTH_A_MAPPING:
         return np.empty(rows, dtype)
-    return np.frombuffer(mmap.mmap(-1, rows * dtype.itemsize, access=mmap.ACCESS_COPY), dtype)
+    return np.frombuffer(mmap.mmap(-1, rows * dtype.itemsize, _MAPPING_FLAGS), dtype)
 
 
 def _numbers(log: Part, name: str) -> np.ndarray:

@@ -24,6 +24,9 @@ _NO_VALUE = pa.array(
 _DECIMAL = r"\d+(?:\.\d*)?(?:[eE][+-]?\d{1,3})?"
 _CLOCK = r"^(?:(?:\d+(?:-| days?,? ))?\d+:)?\d+:\d+(?:\.\d+)?$"
 _SECONDS_A_PLACE = np.array([1, 60, 3600, 86400])
+_ZERO_CLOCK = np.frombuffer(b"00:00:00", np.uint8)
+_LARGEST_DIGITS = np.frombuffer(b"99:99:99", np.uint8) - _ZERO_CLOCK
+_SECONDS_A_DIGIT = np.array([36000, 3600, 0, 600, 60, 0, 10, 1], np.int32)
 _SCALED = rf"^{_DECIMAL} ?[KMGTPkmgtp]?(?:i?[Bb])?$"
 _UNITS = pa.array(["", "B", "I", "K", "M", "G", "T", "P"])
 # Slurm subtracts unsigned times, so a clock step prints as half a trillion years.
@@ -50,6 +53,19 @@ def is_no_value(text: pa.Array) -> np.ndarray:
 
 def duration(text: pa.Array, unit_s: float | None = None, longest_s: float = LONGEST_S) -> np.ndarray:
     """Seconds from `[[D-]HH:]MM:SS[.fff]`, or from a bare number where its unit is given."""
+    # Nearly all are HH:MM:SS, whose digits stand in known places and need no regular expression.
+    simple = pc.binary_length(text).to_numpy() == 8
+    characters = np.frombuffer(text.filter(simple).buffers()[2], np.uint8, 8 * simple.sum())
+    digits = characters.reshape(-1, 8) - _ZERO_CLOCK
+    seconds = np.empty(len(text))
+    seconds[simple] = digits @ _SECONDS_A_DIGIT
+    simple[simple] = (digits > _LARGEST_DIGITS).view(np.uint64).ravel() == 0
+    if not simple.all():
+        seconds[~simple] = _duration_in_any_form(text.filter(~simple), unit_s)
+    return np.where(seconds > longest_s, UNREADABLE, seconds)
+
+
+def _duration_in_any_form(text: pa.Array, unit_s: float | None) -> np.ndarray:
     is_clock = flags(pc.match_substring_regex(text, _CLOCK))
     clocks = text.filter(is_clock)
     if flags(pc.match_substring(clocks, "d")).any():
@@ -61,9 +77,7 @@ def duration(text: pa.Array, unit_s: float | None = None, longest_s: float = LON
     seconds = np.zeros(len(text))
     seconds[is_clock] = np.round(np.bincount(owner, amounts), 6)
     seconds = _settle(text, seconds, is_clock)
-    if unit_s is not None:
-        seconds = np.where(seconds == UNREADABLE, number(text) * unit_s, seconds)
-    return np.where(seconds > longest_s, UNREADABLE, seconds)
+    return seconds if unit_s is None else np.where(seconds == UNREADABLE, number(text) * unit_s, seconds)
 
 
 def cpu_time(text: pa.Array) -> np.ndarray:
@@ -71,10 +85,13 @@ def cpu_time(text: pa.Array) -> np.ndarray:
     return duration(text, longest_s=1e14)
 
 
-def raw(text: pa.Array, most: float = np.inf) -> np.ndarray:
+def raw(text: pa.Array, most: float = np.finfo(float).max) -> np.ndarray:
     """A field that sacct prints as an integer. In `2.880`, a spreadsheet has marked thousands."""
-    values = number(text)
-    return np.where(flags(pc.match_substring_regex(text, r"\.\d{3}$")) | (values > most), UNREADABLE, values)
+    if flags(pc.ascii_is_decimal(text)).all():
+        values = text.cast(pa.float64()).to_numpy()
+    else:
+        values = np.where(flags(pc.match_substring_regex(text, r"\.\d{3}$")), UNREADABLE, number(text))
+    return np.where(values > most, UNREADABLE, values)
 
 
 def number(text: pa.Array) -> np.ndarray:
@@ -117,11 +134,16 @@ def resource_cpu_time(text: pa.Array) -> np.ndarray:
     return cpu_time(_listed(text, "cpu"))
 
 
+def piece(text: pa.Array, separator: str, side: int) -> pa.Array:
+    """What precedes (0) the first separator, or follows it (1) where every text has one."""
+    halves = pc.split_pattern(text, separator, max_splits=1)
+    return halves.values.take(halves.offsets.to_numpy()[:-1] + side)  # Faster than `list_element`.
+
+
 def _listed(text: pa.Array, name: str) -> pa.Array:
     # Splitting is several times as fast as a regular expression with a group.
     padded = pc.binary_join_element_wise(",", text, f",{name}=", "")
-    after = pc.list_element(pc.split_pattern(padded, f",{name}=", max_splits=1), 1)
-    amount = pc.list_element(pc.split_pattern(after, ",", max_splits=1), 0)
+    amount = piece(piece(padded, f",{name}=", 1), ",", 0)
     return pc.if_else(pc.ends_with(amount, "+"), "", amount)
 
 

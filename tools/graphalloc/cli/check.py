@@ -20,8 +20,8 @@ def run(args: argparse.Namespace) -> int:
 
     refuse_overwriting([args.findings], inputs_of(args))
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # The report repeats them.
-        report = fitness_report(read_log_from(args))
-    print(report.text(real_names=args.real_names))
+        report = fitness_report(read_log_from(args), real_names=args.real_names)
+    print(report.text())
     if args.findings:
         write_csv(report.table(), args.findings)
     return 0

@@ -5,6 +5,8 @@ import os
 import secrets
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -39,21 +41,17 @@ def pseudonymise(frame: pd.DataFrame) -> pd.DataFrame:
     return masked
 
 
-class _PseudonymousFitness(fitness.Fitness):
-    def stand_ins(self, users: list[str]) -> list[str]:
-        return pseudonyms("user", users)
-
-
-def fitness_report(log: pd.DataFrame) -> fitness.Fitness:
+def fitness_report(log: pd.DataFrame, *, real_names: bool = False) -> fitness.Fitness:
     """What reading a log or a users file used, repaired, set aside and could not know.
 
     Args:
         log: A table as `read_log` or `read_users` returned it.
+        real_names: Give the users that a join did not match by name, and not by pseudonym.
 
     Returns:
-        The report, to print or to list with its `table()`. Its text gives unmatched users by pseudonym.
+        The report, to print or to list with its `table()`.
     """
-    return _PseudonymousFitness(**vars(fitness.fitness_report(log)))
+    return fitness.fitness_report(log, list if real_names else partial(pseudonyms, "user"))
 
 
 def look_up(pseudonym: str, log: pd.DataFrame) -> str:
@@ -100,7 +98,5 @@ def _create_key(path: Path) -> None:
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as private:
         private.write(secrets.token_hex(32) + "\n")
         private.flush()
-        try:
+        with suppress(FileExistsError):  # Another process was first, and both must use its key.
             os.link(private.name, path)
-        except FileExistsError:
-            return  # Another process was first, and both must use its key.

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from graphalloc_core.errors import InputError
 from graphalloc_core.logs.cells import Cells
-from graphalloc_core.logs.values import flags
+from graphalloc_core.logs.values import flags, piece
 
 BATCH, EXTERN = -1, -2
 _ONLY_JOBS = ("User", "UID", "Group", "GID", "Partition", "QOS", "Timelimit", "TimelimitRaw", "ReqTRES")
@@ -41,8 +41,8 @@ def read_ids(cells: Cells) -> Ids:
         numbers = pc.if_else(is_step, "", pa.array(cells.lines).cast(pa.string()))
         return Ids(numbers, pa.repeat("", len(cells)), is_step, np.ones(len(cells), bool))
     text = cells.strings("JobID" if "JobID" in cells else "JobIDRaw")
-    halves = pc.split_pattern(text, ".", max_splits=1)
-    job, is_step = pc.list_element(halves, 0), pc.list_value_length(halves).to_numpy() > 1
+    job = piece(text, ".", 0)
+    is_step = pc.binary_length(job).to_numpy() < pc.binary_length(text).to_numpy()
     # An array's list of waiting tasks may be shortened with dots.
     if (is_list := flags(pc.match_substring(text, "["))).any():
         is_step[is_list] = flags(pc.match_substring(text.filter(is_list), "]."))

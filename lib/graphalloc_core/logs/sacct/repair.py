@@ -56,7 +56,7 @@ class Layout:
 
     def reaches_free_text(self, line: bytes) -> bool:
         """Whether the line is sound up to its first free text, where alone a row can break."""
-        return bool(self._elastic) and self.sound_fields(line, self._elastic[0] + 1) > self._elastic[0]
+        return bool(self.elastic) and self.sound_fields(line, self.elastic[0] + 1) > self.elastic[0]
 
     def are_two_rows(self, first: bytes, second: bytes) -> bool:
         """Whether no row can span these two lines."""
@@ -77,15 +77,15 @@ class Layout:
         def value(position: int, before: int, after: int) -> bytes:
             return self.delimiter.join(pieces[position + before : position + after + 1])
 
-        if len(self._elastic) == 1:  # The usual case, in which there is no choice to make.
-            (at,) = self._elastic
+        if len(self.elastic) == 1:  # The usual case, in which there is no choice to make.
+            (at,) = self.elastic
             row = [*pieces[:at], value(at, 0, extra), *pieces[at + extra + 1 :]]
             return {tuple(row[n] for n in self.used.values())} if all(map(self.fits, count(), row)) else set()
         # A shift is the number of extra delimiters in the fields so far. Each field has its ways from
         # one shift to the next, but free text, which can go from any shift to any later one.
         reached, ways = [{0}], []
         for position, name in enumerate(self.names):
-            stretch = _MOST_LIST_ITEMS if position in self._elastic else 0
+            stretch = _MOST_LIST_ITEMS if position in self.elastic else 0
             ways.append(
                 [
                     (before, after)
@@ -118,12 +118,12 @@ class Layout:
 
     def may_end(self, record: bytes) -> bool:
         """Whether the fields after the last free text are sound: a cheap part of `readings`."""
-        first = self._elastic[-1] + 1 if self._elastic else 0
+        first = self.elastic[-1] + 1 if self.elastic else 0
         tail = record.rsplit(self.delimiter, len(self.names) - first)[first > 0 :]
         return len(tail) == len(self.names) - first and all(map(self.fits, count(first), tail))
 
     @cached_property
-    def _elastic(self) -> list[int]:
+    def elastic(self) -> list[int]:
         """Fields that can hold the delimiter: free text, and lists or clocks if it is their mark."""
         marks = {b",": ("TRES", "NodeList"), b" ": ("State", "NodeList")}.get(self.delimiter, ())
         return [i for i, name in enumerate(self.names) if name in FREE_TEXT or any(m in name for m in marks)]

@@ -21,7 +21,7 @@ _STEP_ID = re.compile(rb"\d\.(?:batch|extern|interactive)\b|^\d[\d_+]*\.\d+\b")
 
 def split_rows(block: bytes, first_line: int, layout: Layout, reading: Reading) -> tuple[Cells, list[int]]:
     """The block's rows, and the lines of rows set aside that may have been jobs."""
-    grid = Grid(block, layout.delimiter)
+    grid = Grid(block, layout.delimiter, len(layout.names))
     whole = grid.fields == len(layout.names)
     if layout.last_is_optional:
         short = grid.fields == len(layout.names) - 1
@@ -30,34 +30,33 @@ def split_rows(block: bytes, first_line: int, layout: Layout, reading: Reading) 
             reading.add(
                 "note", f"rows end before {layout.names[-1]}, which is left missing", count=short.sum()
             )
-    anchors = grid.column(layout.anchor_position, np.flatnonzero(whole))
+    anchors = grid.between(*grid.bounds(np.flatnonzero(whole), layout.anchor_position, 1))
     pattern = anchor_pattern(layout.names[layout.anchor_position])
     whole[whole] = flags(pc.match_substring_regex(anchors, f"^ *(?:{pattern}) *$"))
     if not layout.names[-1]:
         # Text after the closing delimiter means that the row holds one too many.
-        after = grid.column(len(layout.names) - 1, np.flatnonzero(whole))
+        after = grid.between(*grid.bounds(np.flatnonzero(whole), len(layout.names) - 1, 1))
         whole[whole] = flags(pc.match_substring_regex(after, "^ *$"))
     mended, lost = _mend(grid, first_line, whole, layout, reading)
     if layout.names[-1] and not grid.is_closed:
         reading.add("warning", MAY_BE_CUT, [first_line + len(whole) - 1])
-    is_mended = np.zeros(len(whole), bool)
-    is_mended[list(mended)] = True
-    mended_lines = np.flatnonzero(is_mended)
+    whole[list(mended)] = True
+    lines = np.flatnonzero(whole)
+    bounds, is_mended = grid.bounds(lines, 0, len(layout.names)), np.isin(lines, list(mended))
 
-    def column(index: int, position: int, lines: np.ndarray) -> pa.Array:
-        values = grid.column(position, lines)
-        if not (mended and len(lines)):
+    def column(index: int, position: int, rows: np.ndarray) -> pa.Array:
+        values = grid.between(*bounds[position : position + 2].take(rows, axis=1))
+        # A row can go wrong only from its first elastic field on.
+        if not mended or position < min(layout.elastic, default=0):
             return values
-        at = np.unique(np.searchsorted(lines[:-1], mended_lines))
-        at = at[is_mended[lines[at]]]
-        right = [mended[line][index] for line in lines[at].tolist()]
-        if right == values.take(at).to_pylist():
+        wrong = is_mended[rows]
+        right = [mended[line][index] for line in lines[rows[wrong]].tolist()]
+        if right == values.filter(wrong).to_pylist():
             return values
-        return pc.replace_with_mask(values, pa.array(is_mended[lines]), pa.array(right, pa.binary()))
+        return pc.replace_with_mask(values, pa.array(wrong), pa.array(right, pa.binary()))
 
     columns = {name: partial(column, index, at) for index, (name, at) in enumerate(layout.used.items())}
-    rows = np.flatnonzero(whole | is_mended)
-    return Cells(columns, rows, first_line + rows, reading), lost
+    return Cells(columns, np.arange(len(lines)), first_line + lines, reading), lost
 
 
 def _mend(
