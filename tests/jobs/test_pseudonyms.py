@@ -43,3 +43,11 @@ def test_a_key_among_the_reports_or_a_short_one_is_refused(key):
     key("short").write_text("1234")
     with pytest.raises(InputError, match="can be guessed"):
         jobs.pseudonymise(FRAME)
+
+
+def test_a_fitness_report_holds_real_names_only_on_request(tmp_path):
+    (tmp_path / "log").write_text("JobID|User|MaxRSS\n1|ada|1M\n2|bob|1M\n")
+    log = jobs.read_log(tmp_path / "log", users=pd.DataFrame({"user": ["ada"], "role": ["Faculty"]}))
+    (pseudonym,) = jobs.fitness_report(log).matches[0].unmatched
+    assert pseudonym == jobs.pseudonymise(log).user[1] and pseudonym in str(jobs.fitness_report(log))
+    assert jobs.fitness_report(log, real_names=True).matches[0].unmatched == ["bob"]

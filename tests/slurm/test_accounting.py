@@ -213,7 +213,7 @@ def test_the_join_with_a_live_directory(exported, submitted, slapd, tmp_path):
     by_user = log.drop_duplicates("user").set_index("user")
     assert by_user.department.dropna().to_dict() == {"root": "Génie civil", "daemon": "Physics"}
     assert by_user.q1.dropna().to_dict() == {"daemon": 2}
-    assert jobs.fitness_report(log).matches[0].unmatched == ["nobody"]
+    assert jobs.fitness_report(log, real_names=True).matches[0].unmatched == ["nobody"]
 
 
 def test_private_data_is_noticed_and_made_good_once_rights_are_granted(submitted, slurm):

@@ -227,3 +227,10 @@ def test_an_unreadable_value_is_missing_and_its_line_is_given(read, finding):
     log = read("JobID|Elapsed\n1|00:01:00\n2|soon\n3|-00:05\n")
     assert log.runtime_s.tolist() == same([60, NAN, NAN])
     assert finding(log, "Elapsed cannot be read").lines == [3, 4]
+
+
+def test_durations_of_eight_characters_in_every_form_share_a_column(read):
+    seconds = {"01:02:03": 3723, "1:02.125": 62.125, "1-2:3:04": 93784, "5:06": 306, "99:59:59": 359999}
+    seconds |= {"INFINITE": -1, "01:02;03": -1, "01:0/:03": -1}
+    log = read("JobID|Elapsed\n" + "".join(f"{n}|{text}\n" for n, text in enumerate(seconds, 1)))
+    assert log.runtime_s.fillna(-1).tolist() == list(seconds.values())

@@ -2,7 +2,7 @@
 
 import argparse
 
-from graphalloc.cli.log_arguments import add_reading_arguments, reading_options
+from graphalloc.cli.log_arguments import add_log_option, read_log_from
 from graphalloc_core.errors import InputError
 
 _LISTED = 20
@@ -16,13 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a job, an array, or one task such as 123_4; with none, jobs are listed",
     )
     parser.add_argument(
-        "--log",
-        dest="logs",
-        action="append",
-        metavar="LOG",
-        help="a log file or folder, in place of asking sacct; may be repeated",
-    )
-    parser.add_argument(
         "--coverage", type=float, default=0.95, help="the share of jobs that should fit the advice"
     )
     group = parser.add_argument_group("choosing jobs")
@@ -33,11 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--since", metavar="DATE", help=f"all that ended on or after this day, not the last {_LISTED}"
     )
     group.add_argument("--until", metavar="DATE", help="only those that ended on or before this day")
-    add_reading_arguments(parser, joins=False)
+    add_log_option(parser, "a log file or folder, in place of asking sacct", required=False, joins=False)
 
 
 def run(args: argparse.Namespace) -> int:
-    from graphalloc.jobs.log import read_log
     from graphalloc.jobs.site.diagnosis import diagnose
     from graphalloc.jobs.site.efficiency import job_list
     from graphalloc.jobs.site.fetch import fetch_jobs, fetch_list
@@ -48,17 +40,14 @@ def run(args: argparse.Namespace) -> int:
     if not ids and not any(selection.values()):
         raise InputError("No job was named. Give a job's id, or list a user's jobs with --user NAME.")
     if args.logs:
-        log = read_log(args.logs, **reading_options(args))
+        log = read_log_from(args)
+    elif ids:
+        log = fetch_jobs(ids, args.cluster)
     else:
-        log = (
-            fetch_jobs(ids, args.cluster)
-            if ids
-            else fetch_list(args.user, args.cluster, args.since, args.until)
-        )
+        log = fetch_list(args.user, args.cluster, args.since, args.until)
     chosen = select_jobs(log, **selection).index
-    print(
-        diagnose(log, ids, chosen, args.coverage)
-        if ids
-        else job_list(log, chosen, None if args.since else _LISTED)
-    )
+    if ids:
+        print(diagnose(log, ids, chosen, args.coverage))
+    else:
+        print(job_list(log, chosen, None if args.since else _LISTED))
     return 0

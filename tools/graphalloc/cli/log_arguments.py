@@ -12,11 +12,18 @@ if TYPE_CHECKING:
 def add_log_arguments(parser: argparse.ArgumentParser, *, joins: bool = True) -> None:
     """Add LOG and the options of `read_log`."""
     parser.add_argument("logs", nargs="+", metavar="LOG", help="log files or folders, in any known format")
-    add_reading_arguments(parser, joins=joins)
+    _add_reading_arguments(parser, joins=joins)
 
 
-def add_reading_arguments(parser: argparse.ArgumentParser, *, joins: bool = True) -> None:
-    """Add the options of `read_log`."""
+def add_log_option(parser: argparse.ArgumentParser, meaning: str, *, required: bool, joins: bool) -> None:
+    """The same as `--log`, for a command whose positional arguments are something else."""
+    meaning += "; may be repeated"
+    parser.add_argument("--log", dest="logs", action="append", metavar="LOG", required=required, help=meaning)
+    _add_reading_arguments(parser, joins=joins)
+
+
+def _add_reading_arguments(parser: argparse.ArgumentParser, *, joins: bool) -> None:
+    parser.set_defaults(users=None, survey=None)
     group = parser.add_argument_group("reading the log")
     if joins:
         group.add_argument("--users", metavar="FILE", help="LDIF or CSV with department, role and project")
@@ -49,7 +56,7 @@ def reading_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def inputs_of(args: argparse.Namespace) -> list[str | None]:
     """The files and folders that the arguments name for reading, to keep outputs off them."""
-    return [*args.logs, getattr(args, "users", None), getattr(args, "survey", None)]
+    return [*args.logs, args.users, args.survey]
 
 
 def read_log_from(args: argparse.Namespace) -> "pd.DataFrame":

@@ -3,22 +3,14 @@
 import argparse
 import warnings
 
-from graphalloc.cli.log_arguments import add_reading_arguments, read_log_from
+from graphalloc.cli.log_arguments import add_log_option, read_log_from
 from graphalloc_core.errors import DataWarning
 from graphalloc_core.wording import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("pseudonyms", nargs="+", metavar="PSEUDONYM", help="such as user-0a1b2c3d4e5f")
-    parser.add_argument(
-        "--log",
-        dest="logs",
-        action="append",
-        metavar="LOG",
-        required=True,
-        help="the report's log; may be repeated",
-    )
-    add_reading_arguments(parser)
+    add_log_option(parser, "the report's log", required=True, joins=True)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,7 +1,6 @@
 """Steps are folded into the job row before them."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ from graphalloc_core.logs import merge
 from graphalloc_core.logs.cells import Cells, Part, first_known
 from graphalloc_core.logs.columns import FAILED_STEP, HELD, LOWER_BOUNDS, PEAKS, REQUEST
 from graphalloc_core.logs.options import Reading
-from graphalloc_core.logs.sacct.fields import anchor, anchor_pattern
 from graphalloc_core.logs.sacct.ids import read_ids, step_numbers
 from graphalloc_core.logs.sacct.jobs import is_one_of, job_columns, peaks
 from graphalloc_core.logs.sacct.timeline import add_up, step_columns
@@ -114,20 +112,6 @@ def _failures(steps: Cells) -> tuple[np.ndarray, pa.Table]:
     texts = [pc.if_else(pc.equal(labels, ""), None, labels), rows.text("JobName"), rows.text("ExitCode")]
     described = {name: text.cast(pa.string()) for name, text in zip(FAILED_STEP, texts, strict=True)}
     return rank, pa.table({"rank": rank[failed], **described})
-
-
-def fold_unchecked(cells: Cells) -> Folded:
-    """Fold rows whose ids have not been looked at, setting aside those that have none."""
-    field = anchor(cells.columns) or "JobID"
-    # A spreadsheet or pandas may have made all ids `101.0`. A step is alone only in a last batch.
-    is_last_step = len(cells) == 1 and cells.lines[0] >= 100
-    if field.startswith("JobID") and not is_last_step and cells.matches(field, r"^(\d+\.0)?$").all():
-        take = cells.columns[field]
-        plain = {field: lambda rows: pc.replace_substring_regex(take(rows), r"\.0\s*$", "")}
-        cells = replace(cells, columns={**cells.columns, **plain})
-    valid = flags(pc.match_substring_regex(cells.strings(field), f"^(?:{anchor_pattern(field)})$"))
-    cells.note("set aside", f"no {field} where the header has it".replace("JobID", "job id"), ~valid)
-    return fold(cells.where(valid), cells.lines[~valid].tolist())
 
 
 def _identify(jobs: Part, cells: Cells, is_cut: np.ndarray) -> None:

@@ -53,11 +53,9 @@ def read_any(head: bytes, reading: Reading) -> list[Part]:
         reading.add("warning", "PrivateData may have hidden other users' jobs from this export", count=1)
     if head.startswith(b"PAR1"):
         with cache.open_parquet(path) as source:
-            return (
-                [cache.read_part(source, reading)]
-                if cache.is_cache(source)
-                else mapped.read_parquet(source, reading)
-            )
+            if cache.is_cache(source):
+                return [cache.read_part(source, reading)]
+            return mapped.read_parquet(source, reading)
     if head.startswith((b"PK\x03\x04", b"\x28\xb5\x2f\xfd")) or head[257:262] == b"ustar":
         raise lines.NotALog(f"{path}: an archive or workbook. Unpack it, or save the sheet as CSV.")
     if is_json(head):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from graphalloc.jobs.formats.tables import csv_cells, parquet_cells
+from graphalloc.jobs.formats.tables import csv_cells, fold_unchecked, parquet_cells
 from graphalloc_core.errors import InputError
 from graphalloc_core.io.tables import DELIMITERS, find_csv_header
 from graphalloc_core.logs import columns, values
@@ -16,7 +16,7 @@ from graphalloc_core.logs.cells import Cells, Part, first_known
 from graphalloc_core.logs.lines import text_of
 from graphalloc_core.logs.options import Reading
 from graphalloc_core.logs.sacct.fields import FIELDS, USED, anchor, identifies_jobs
-from graphalloc_core.logs.sacct.steps import finish, fold_unchecked
+from graphalloc_core.logs.sacct.steps import finish
 
 # The other columns describe the queue at a poll after the submit, which a forecast must not see.
 GRAHAM = {
@@ -129,12 +129,11 @@ def _refuse_absent(sources: Sources, header: list[str], reading: Reading) -> Non
 def _positions(sources: Sources, header: list[str]) -> dict[str, int]:
     """Where each column is, in any letter case: by sacct's name for it, or else by the table's."""
     folded = [name.casefold() for name in header]
-    return {
-        target if target in USED else name: header.index(name)
-        if name in header
-        else folded.index(name.casefold())
-        for target, (name, _) in sources.items()
-    }
+    positions = {}
+    for target, (name, _) in sources.items():
+        position = header.index(name) if name in header else folded.index(name.casefold())
+        positions[target if target in USED else name] = position
+    return positions
 
 
 def _parts(

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from graphalloc.jobs.formats.json_stream import json_jobs
+from graphalloc.jobs.formats.tables import fold_unchecked
 from graphalloc_core.logs.cells import Cells
 from graphalloc_core.logs.options import Reading
-from graphalloc_core.logs.sacct.steps import Folded, fold_unchecked
+from graphalloc_core.logs.sacct.steps import Folded
 
 _BATCH_ROWS = 20_000
 _NO_VALUE = (0xFFFFFFFE, 0xFFFFFFFF)

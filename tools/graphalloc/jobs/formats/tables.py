@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -14,6 +15,9 @@ from graphalloc_core.io.tables import Header, csv_records
 from graphalloc_core.logs.cells import Cells
 from graphalloc_core.logs.lines import MAY_BE_CUT, blocks, cut_off, text_of
 from graphalloc_core.logs.options import Reading
+from graphalloc_core.logs.sacct.fields import anchor, anchor_pattern
+from graphalloc_core.logs.sacct.steps import Folded, fold
+from graphalloc_core.logs.values import flags
 
 _BATCH_ROWS = 50_000
 
@@ -63,6 +67,20 @@ def parquet_cells(source: pq.ParquetFile, wanted: Mapping[str, int], reading: Re
         text = {name: _as_text(batch[header[at]], header[at], reading) for name, at in wanted.items()}
         yield Cells.of(text, first_row + np.arange(len(batch)), reading)
         first_row += len(batch)
+
+
+def fold_unchecked(cells: Cells) -> Folded:
+    """Fold rows whose ids have not been looked at, setting aside those that have none."""
+    field = anchor(cells.columns) or "JobID"
+    # A spreadsheet or pandas may have made all ids `101.0`. A step is alone only in a last batch.
+    is_last_step = len(cells) == 1 and cells.lines[0] >= 100
+    if field.startswith("JobID") and not is_last_step and cells.matches(field, r"^(\d+\.0)?$").all():
+        take = cells.columns[field]
+        plain = {field: lambda rows: pc.replace_substring_regex(take(rows), r"\.0\s*$", "")}
+        cells = replace(cells, columns={**cells.columns, **plain})
+    valid = flags(pc.match_substring_regex(cells.strings(field), f"^(?:{anchor_pattern(field)})$"))
+    cells.note("set aside", f"no {field} where the header has it".replace("JobID", "job id"), ~valid)
+    return fold(cells.where(valid), cells.lines[~valid].tolist())
 
 
 def _as_text(column: pa.Array, name: str, reading: Reading) -> pa.Array:

@@ -74,11 +74,8 @@ def _problems(jobs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, pd.DataFr
         yield outcome, jobs[lost := jobs["outcome"] == outcome], held[lost]
     ran = ~jobs["outcome"].isin(["failed", "out of memory", "hung", "node failure"])
     for resource, problem in _IDLE.items():
-        hours = (
-            (held[[resource]].mul(1 - jobs[f"{resource}_efficiency"], axis=0))
-            .reindex(columns=UNITS)
-            .fillna(0)
-        )
+        unused = held[[resource]].mul(1 - jobs[f"{resource}_efficiency"], axis=0)
+        hours = unused.reindex(columns=UNITS).fillna(0)
         idle = ran & left_idle(jobs, resource)
         if resource == "cpu":
             yield "whole nodes", jobs[given := idle & jobs["whole_node"]], hours[given]
@@ -117,9 +114,8 @@ def _evidence(problem: str, jobs: pd.DataFrame, resource: str, amount: float) ->
     typical = jobs[resource].median()
     held = size(1024 * typical) if resource == "memory" else counted(round(typical), resource.upper())
     asked = f" having asked for {jobs['req_cpus'].median():,.0f}" * (problem == "whole nodes")
-    used = f"{1 - amount / jobs[f'{resource}_hours'].sum():.0%} of that" + " at their peaks" * (
-        resource != "cpu"
-    )
+    when = "" if resource == "cpu" else " at their peaks"
+    used = f"{1 - amount / jobs[f'{resource}_hours'].sum():.0%} of that{when}"
     return f"{subject}, typically holding {held}{asked}, used {used} and left {hours} idle. {latest}"
 
 

@@ -11,9 +11,8 @@ from graphalloc.jobs.site.arrays import as_ranges, row_of_each_task, task_ranges
 from graphalloc.jobs.site.efficiency import efficiency_lines
 from graphalloc.jobs.site.exit_codes import meaning
 from graphalloc.jobs.site.nodes import blamed_nodes, suspect_nodes
-from graphalloc.jobs.site.outcomes import BY_DESIGN, FAILURES
 from graphalloc.jobs.site.resubmit import sbatch_options
-from graphalloc.jobs.site.usage import job_usage
+from graphalloc.jobs.site.usage import BY_DESIGN, FAILURES, job_usage
 from graphalloc_core.errors import InputError
 from graphalloc_core.wording import counted, duration, printable, size
 
@@ -99,9 +98,8 @@ def _array(tasks: pd.DataFrame, suspects: pd.DataFrame, advice: pd.DataFrame) ->
     for number in sorted(set(group), key=lambda number: -indices(group == number).sum()):
         task, theirs = tasks[group == number].iloc[-1], indices(group == number)
         if theirs.any():
-            yield f"  {theirs.sum():,} {task['state']}" + f": {as_ranges(theirs)}" * (
-                task["outcome"] != "completed"
-            )
+            which = "" if task["outcome"] == "completed" else f": {as_ranges(theirs)}"
+            yield f"  {theirs.sum():,} {task['state']}{which}"
             yield from (f"    {line}" for line in _reasons(task, suspects))
     again = tasks["outcome"].isin(_TO_RERUN)
     options = [f"--array={as_ranges(indices(again))}"] if indices(again).any() else []
@@ -151,9 +149,8 @@ def _run(job: pd.Series) -> str:
     if pd.isna(job["runtime_s"]):
         return ", with no run recorded"
     limit = f" of {duration(job['time_limit_s'])}" if job["time_limit_s"] < float("inf") else ""
-    return f" after {duration(job['runtime_s'])}{limit}" + (
-        f" on {job['nodelist']}" if pd.notna(job["nodelist"]) else ""
-    )
+    where = f" on {job['nodelist']}" if pd.notna(job["nodelist"]) else ""
+    return f" after {duration(job['runtime_s'])}{limit}{where}"
 
 
 def _reasons(job: pd.Series, suspects: pd.DataFrame) -> Iterator[str]:
@@ -167,9 +164,8 @@ def _reasons(job: pd.Series, suspects: pd.DataFrame) -> Iterator[str]:
             "Tell the site's staff."
         )
     if outcome in _PLAIN_REASONS:
-        yield _PLAIN_REASONS[outcome] + (
-            f" The node was {job['failed_node']}." if pd.notna(job["failed_node"]) else ""
-        )
+        lost_node = f" The node was {job['failed_node']}." if pd.notna(job["failed_node"]) else ""
+        yield _PLAIN_REASONS[outcome] + lost_node
     elif outcome == "out of memory":
         unseen = " Memory is sampled, so the last rise was missed." if job["memory_efficiency"] < 0.9 else ""
         yield f"It ran out of memory: it needed more than it held.{unseen}"

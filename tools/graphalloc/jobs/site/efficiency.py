@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from graphalloc.jobs.site.outcomes import FAILURES
-from graphalloc.jobs.site.usage import UNITS, job_usage, left_idle
+from graphalloc.jobs.site.usage import FAILURES, UNITS, job_usage, left_idle
 from graphalloc.jobs.slurm.syntax import parse_array
 from graphalloc_core.wording import counted, duration, printable, size
 
@@ -58,9 +57,8 @@ def _share(jobs: pd.DataFrame, resource: str) -> float:
 
 def _gpu_detail(jobs: pd.DataFrame) -> str:
     memory = jobs["gpu_mem_mib"].max()
-    return "Slurm records each step's peak, not its mean" + (
-        f"; GPU memory {size(memory)}" if memory > 0 else ""
-    )
+    with_memory = f"; GPU memory {size(memory)}" if memory > 0 else ""
+    return f"Slurm records each step's peak, not its mean{with_memory}"
 
 
 def job_list(log: pd.DataFrame, chosen: pd.Index, last: int | None) -> str:

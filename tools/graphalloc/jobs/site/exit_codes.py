@@ -24,15 +24,11 @@ def meaning(exit_code: object) -> str:
     if not (parts := re.fullmatch(r"(\d+)(?::(\d+))?", str(exit_code))):
         return "The log has no exit code for it."
     status, signal = int(parts[1]), int(parts[2] or 0)
-    what, usual = (
-        (f"Signal {signal}", _SIGNALS.get(signal)) if signal else (f"Exit code {status}", _of(status))
-    )
+    what = f"Signal {signal}" if signal else f"Exit code {status}"
+    usual = _SIGNALS.get(signal) if signal else _of(status)
     if signal or not (other := _of(status + 128)):
-        return (
-            f"{what} usually means {usual}."
-            if usual
-            else f"{what} has no usual meaning: see the job's output."
-        )
+        said = f"usually means {usual}" if usual else "has no usual meaning: see the job's output"
+        return f"{what} {said}."
     first = f"usually means {usual}" if usual else "may be the program's own"
     return f"{what} {first}. sacct may also print {status + 128} so, which means {other}."
 

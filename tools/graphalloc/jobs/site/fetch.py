@@ -25,7 +25,7 @@ def fetch_list(user: str | None, cluster: str | None, since: str | None, until: 
     first, last = period(since, until)
     first = first or (last or pd.Timestamp.now()) - pd.Timedelta(hours=_HISTORY_HOURS)
     query = [f"--starttime={first:%FT%T}", f"--endtime={last:%FT%T}" if last else "--endtime=now"]
-    if (log := _ask(cluster, *query, *[f"--user={user}"] * bool(user))) is None:
+    if (log := _ask(sacct.scope(cluster), *query, *[f"--user={user}"] * bool(user))) is None:
         remedy = sacct.hidden_jobs() or "Give an earlier --since."
         raise InputError(f"sacct knows no job{f' of {user}' if user else ''} since {first:%F}. {remedy}")
     return _in_local_time(log)
@@ -38,7 +38,8 @@ def fetch_jobs(job_ids: list[str], cluster: str | None) -> pd.DataFrame:
             raise InputError(
                 f"job {job_id!r}: not a job id. Write it as 123, or 123_4 for a task of an array."
             )
-    asked = _ask(cluster, "--jobs=" + ",".join(job_id.partition(".")[0] for job_id in job_ids))
+    scope = sacct.scope(cluster)
+    asked = _ask(scope, "--jobs=" + ",".join(job_id.partition(".")[0] for job_id in job_ids))
     for job_id in job_ids:
         with suppress(InputError):
             if asked is not None and len(rows_of(asked, job_id)):
@@ -53,7 +54,7 @@ def fetch_jobs(job_ids: list[str], cluster: str | None) -> pd.DataFrame:
         queries.append(("--allocations", *_window(failed_at, _NODE_HOURS)))
     for query in queries:
         try:
-            found.append(_ask(cluster, *query))
+            found.append(_ask(scope, *query))
         except InputError as error:
             warnings.warn(f"Other jobs could not be consulted: {error}", DataWarning, stacklevel=2)
     log = pd.concat(found, ignore_index=True).drop_duplicates(["cluster", "job_id", "submit"])
@@ -71,11 +72,13 @@ def _window(around: pd.Timestamp, hours: int) -> list[str]:
     return [f"--starttime=now-{ago + hours * 3600}", f"--endtime=now-{max(ago - hours * 3600, 0)}"]
 
 
-def _ask(cluster: str | None, *query: str) -> pd.DataFrame | None:
-    with tempfile.TemporaryDirectory() as folder:
-        sacct.save(path := Path(folder, "sacct.txt"), *query, *[f"--clusters={cluster}"] * bool(cluster))
-        if path.read_bytes().strip().count(b"\n") < 1:
-            return None
-        # Warnings about how to export are for whoever chose the query.
-        with warnings.catch_warnings(action="ignore", category=DataWarning):
-            return read_log(path)
+def _ask(scope: list[str], *query: str) -> pd.DataFrame | None:
+    if b"\n" not in (text := sacct.run(*scope, *query)).strip():
+        return None
+    # Warnings about how to export are for whoever chose the query.
+    with (
+        tempfile.NamedTemporaryFile() as file,
+        warnings.catch_warnings(action="ignore", category=DataWarning),
+    ):
+        Path(file.name).write_bytes(text)
+        return read_log(file.name)

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from graphalloc.jobs.advice.tables import assess
-from graphalloc.jobs.site.outcomes import outcomes
+from graphalloc.jobs.site.usage import outcomes
 from graphalloc.jobs.slurm.syntax import parse_hosts
 
 _BAD_NODE_FAILS = 0.8
-_LEAST_CHANCE = 0.03
+_LEAST_FAILURE_RATE = 0.03
 _FEWEST_USERS = 3
 _FALSE_ALARMS = 0.01  # roughly, in a whole log
 _RECOVERED = np.log(1000)  # about five more good observations than bad ones
@@ -38,14 +38,17 @@ def suspect_nodes(log: pd.DataFrame) -> pd.DataFrame:
 
 
 def _suspects(runs: pd.DataFrame) -> Iterator[tuple]:
-    runs["chance"] = _chance_elsewhere(runs)
-    runs = runs.dropna(subset="chance")
+    runs["expected"] = _failure_rate_elsewhere(runs)
+    runs = runs.dropna(subset="expected")
     runs["observation"] = runs.groupby(["node", "user", "day"]).ngroup()
     seen = runs.groupby("observation").agg(
-        node=("node", "first"), end=("end", "median"), failed=("failed", "mean"), chance=("chance", "mean")
+        node=("node", "first"),
+        end=("end", "median"),
+        failed=("failed", "mean"),
+        expected=("expected", "mean"),
     )
-    chance = seen["chance"].clip(_LEAST_CHANCE, _BAD_NODE_FAILS)
-    ratio = np.where(seen["failed"] > 0.5, _BAD_NODE_FAILS / chance, (1 - _BAD_NODE_FAILS) / (1 - chance))
+    usual = seen["expected"].clip(_LEAST_FAILURE_RATE, _BAD_NODE_FAILS)
+    ratio = np.where(seen["failed"] > 0.5, _BAD_NODE_FAILS / usual, (1 - _BAD_NODE_FAILS) / (1 - usual))
     for node, here in seen.assign(evidence=np.log(ratio)).sort_values("end").groupby("node"):
         total = np.concatenate([[0], here["evidence"].cumsum()])
         gain = total - np.minimum.accumulate(total)
@@ -59,7 +62,7 @@ def _suspects(runs: pd.DataFrame) -> Iterator[tuple]:
         on_node = runs[runs["node"] == node]
         during = on_node[on_node["end"].between(ends.min(), ends.max())]
         if (users := during.loc[during["failed"], "user"].nunique()) >= _FEWEST_USERS:
-            counts = during["failed"].sum(), len(during), during["chance"].sum()
+            counts = during["failed"].sum(), len(during), during["expected"].sum()
             yield node, ends.min(), ends.max(), users, *counts, still_failing
 
 
@@ -73,10 +76,10 @@ def blamed_nodes(log: pd.DataFrame, suspects: pd.DataFrame) -> pd.Series:
     Returns:
         Under the log's index, that node; missing for other jobs.
     """
-    stretches = suspects[["cluster", "node", "since", "until"]].fillna({"cluster": ""})
-    runs = _runs(log).merge(stretches, on=["cluster", "node"]) if len(suspects) else stretches
     blamed = np.full(len(log), None)
-    if len(runs):
+    if len(suspects):
+        stretches = suspects[["cluster", "node", "since", "until"]].fillna({"cluster": ""})
+        runs = _runs(log).merge(stretches, on=["cluster", "node"])
         runs = runs[runs["failed"] & runs["end"].between(runs["since"], runs["until"])]
         blamed[runs["row"]] = runs["node"]
     return pd.Series(blamed, log.index, dtype="str")
@@ -106,7 +109,7 @@ def _hosts(nodelist: str) -> list[str]:
     return hosts if len(hosts) <= _WIDEST else []
 
 
-def _chance_elsewhere(runs: pd.DataFrame) -> pd.Series:
+def _failure_rate_elsewhere(runs: pd.DataFrame) -> pd.Series:
     """The highest failure rate on other nodes: the user's, the user's that day, or everyone's that day.
 
     So a user's bug and an outage of the whole site are held against no node.

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from contextlib import suppress
 
 import pandas as pd
 
@@ -64,10 +65,8 @@ def period(since: Day, until: Day) -> tuple[pd.Timestamp | None, pd.Timestamp | 
 
 
 def _span(text: str) -> pd.Period:
-    try:
+    with suppress(ValueError):
         # Any other order of day and month would be a guess.
         if re.fullmatch(r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d)?)?)?", text):
             return pd.Period(text)
-    except ValueError:
-        pass
     raise InputError(f"{text!r} is not a date. Write it as 2026-03, 2026-03-01 or 2026-03-01T08:00.")

@@ -1,12 +1,26 @@
-"""What each job held and used, in core-, GiB- and GPU-hours. Use that was not recorded is missing."""
+"""What became of each job, and the core-, GiB- and GPU-hours that it held and used."""
 
 import pandas as pd
 
 from graphalloc.jobs.advice.tables import assess
-from graphalloc.jobs.site.outcomes import FAILURES, outcomes
+from graphalloc_core.logs.columns import UNFINISHED_STATES
 
+FAILURES = ("failed", "out of memory", "out of time", "hung", "node failure")
+BY_DESIGN = "at its limit by design"
 UNITS = {"cpu": "core-hours", "memory": "GiB-hours", "gpu": "GPU-hours"}
 _FROM_THE_LOG = ["job_id", "name", "user", "account", "department", "cluster", "partition", "exit_code"]
+_OUTCOMES = {
+    "COMPLETED": "completed", "FAILED": "failed", "OUT_OF_MEMORY": "out of memory", "TIMEOUT": "out of time",
+    "NODE_FAIL": "node failure", "BOOT_FAIL": "node failure", "PREEMPTED": "preempted",
+    "REQUEUED": "requeued", "CANCELLED": "cancelled", **dict.fromkeys(UNFINISHED_STATES, "unfinished"),
+}  # fmt: skip
+
+
+def outcomes(log: pd.DataFrame, assessed: pd.DataFrame) -> pd.Series:
+    """One of `FAILURES`, `BY_DESIGN`, completed, preempted, requeued, cancelled, unfinished or other."""
+    outcome = log["state"].map(_OUTCOMES).fillna("other").mask(assessed["out_of_time"], "out of time")
+    outcome = outcome.mask(assessed["by_design"], BY_DESIGN).mask(assessed["hung"], "hung")
+    return outcome.mask((outcome == "failed") & log["out_of_memory"].eq(True), "out of memory")
 
 
 def job_usage(log: pd.DataFrame) -> pd.DataFrame:
@@ -80,7 +94,6 @@ def left_idle(jobs: pd.DataFrame, resource: str) -> pd.Series:
     """The jobs that are known to have used under a quarter of what they held."""
     efficiency = jobs[f"{resource}_efficiency"]
     if resource == "cpu":  # Slurm rounds a request up to whole cores, which may have two threads each.
-        efficiency = efficiency * (jobs["cpu"] / jobs["req_cpus"]).mask(jobs["whole_node"]).fillna(1).clip(
-            1, 2
-        )
+        rounding = (jobs["cpu"] / jobs["req_cpus"]).mask(jobs["whole_node"]).fillna(1)
+        efficiency = efficiency * rounding.clip(1, 2)
     return (efficiency < 0.25) & jobs[f"{resource}_trusted"]

@@ -1,8 +1,6 @@
 """Memory, time and CPUs for each step of a workflow: a Nextflow process or a Snakemake rule."""
 
-import os
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,14 +13,16 @@ from graphalloc.jobs.formats.nextflow import is_trace, read_traces
 from graphalloc.jobs.history.windows import DEPTH
 from graphalloc.jobs.log import read_log
 from graphalloc_core.errors import InputError
-from graphalloc_core.io.files import PathLike
+from graphalloc_core.logs.accounting import Source, paths_of
 
 _KEPT = ["partition", "account", "qos", "req_gpus", "req_gpu_type"]
 _ASKED = {"memory": "req_mem_mib", "time": "time_limit_s"}
+# Each resource's column in the sizes, its column of use in the log, and the step that it is rounded to.
+_SIZED = {"memory": ("memory_mib", "memory_mib", 1), "time": ("time_s", "runtime_s", 60)}
 _ANY_CPUS = 1024  # for a task whose count is unknown: it may be as slow as can be on fewer
 
 
-def read_tasks(source: PathLike | Iterable[PathLike], **options: Any) -> pd.DataFrame:
+def read_tasks(source: Source, **options: Any) -> pd.DataFrame:
     """Read the tasks of workflows from Nextflow traces or a job log.
 
     Args:
@@ -35,13 +35,11 @@ def read_tasks(source: PathLike | Iterable[PathLike], **options: Any) -> pd.Data
     return read_history(source, **options).dropna(subset="step")
 
 
-def read_history(source: PathLike | Iterable[PathLike], **options: Any) -> pd.DataFrame:
+def read_history(source: Source, **options: Any) -> pd.DataFrame:
     """The tasks, and with no `step` the log's other jobs, which the advice is also calibrated on."""
     traces, logs = [], []
-    for path in (
-        Path(each).expanduser() for each in ([source] if isinstance(source, str | os.PathLike) else source)
-    ):
-        files = [file for file in sorted(path.glob("[!.]*")) if file.is_file()] if path.is_dir() else [path]
+    for path in paths_of(source):
+        files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
         found = [file for file in files if file.is_file() and is_trace(file)]
         traces += found
         logs += [] if found else [path]
@@ -56,12 +54,8 @@ def read_history(source: PathLike | Iterable[PathLike], **options: Any) -> pd.Da
 
 def _with_steps(log: pd.DataFrame) -> pd.DataFrame:
     name, comment = (log[column].fillna("") for column in ("name", "comment"))
-    cut = pd.concat(
-        [
-            name[name.str.fullmatch(r"(nf-[^(]*|snakejob\..*)\+")],
-            comment[comment.str.fullmatch(r"rule_\w*\+")],
-        ]
-    )
+    cut_names = name[name.str.fullmatch(r"(nf-[^(]*|snakejob\..*)\+")]
+    cut = pd.concat([cut_names, comment[comment.str.fullmatch(r"rule_\w*\+")]])
     if len(cut := cut[~cut.str.contains("_wildcards_")]):
         raise InputError(
             f"The log's names are cut short, as in {cut.iloc[0]!r}, so its steps cannot be told apart. "
@@ -133,9 +127,7 @@ def _floors(tasks: pd.DataFrame, attempts: int) -> Iterator[tuple[str, str, floa
     """What the rule does not see: kills with no known cause, and tasks before the latest like jobs."""
     unexplained, done = tasks[tasks["unexplained"].eq(True)], tasks[tasks["state"] == "COMPLETED"]
     for resource, margin in MARGIN.items():
-        amount, used, unit = (
-            ("time_s", "runtime_s", 60) if resource == "time" else ("memory_mib", "memory_mib", 1)
-        )
+        amount, used, unit = _SIZED[resource]
         asked = _ASKED[resource]
         yield resource, amount, unexplained[asked].max(), "a task with this much was killed, unmeasured"
         if attempts > 1 and not (tasks["alloc_nodes"] > 1).any():

@@ -55,8 +55,7 @@ def export(
     end = min(end or date.today(), date.today())
     if not date(1970, 1, 2) <= start <= end:
         raise InputError(f"--start {start}: not between 1970 and the last day, {end}. Correct the dates.")
-    scope = [*sacct.SAFE_OPTIONS, sacct.format_option(), *([f"--clusters={clusters}"] if clusters else [])]
-    sees_everyone = sacct.sees_everyone()
+    scope, sees_everyone = sacct.scope(clusters), sacct.sees_everyone()
     with _claimed(folder, clusters):
         _mark_unchecked(folder)
         done = {
@@ -191,17 +190,15 @@ def _fetch_span(opens: datetime, closes: datetime, scope: list[str], output: gzi
     """Halve a span that the site refuses, as MaxQueryTimeRange=1-0 does the 25-hour day of autumn."""
     try:
         for query in _queries(opens, closes, scope):
-            sacct.run([*scope, *query], output)
+            output.write(sacct.run(*scope, *query))
     except InputError as error:
         if not _TOO_MUCH.search(str(error)) or closes - opens < 2 * _SHORTEST_QUERY:
             raise InputError(
                 f"{error} Finished windows are kept: mend the cause and run the same command again."
             ) from None
-    else:
-        return
-    middle = opens + (closes - opens) / 2
-    _fetch_span(opens, middle, scope, output)
-    _fetch_span(middle, closes, scope, output)
+        middle = opens + (closes - opens) / 2
+        _fetch_span(opens, middle, scope, output)
+        _fetch_span(middle, closes, scope, output)
 
 
 def _queries(opens: datetime, closes: datetime, scope: list[str]) -> Iterator[list[str]]:
@@ -210,8 +207,8 @@ def _queries(opens: datetime, closes: datetime, scope: list[str]) -> Iterator[li
     # A plain window leaves out jobs that were cancelled before they became eligible.
     yield ["--noheader", "--allocations", "--state=CANCELLED", *_between(opens, closes)]
     # It also leaves out steps that ended earlier, and TotalCPU sums only the steps that are shown.
-    brief = [word for word in scope if not word.startswith("--format")] + ["--format=JobIDRaw,Start,End"]
-    listing = sacct.printed(*brief, "--noheader", "--allocations", *_between(opens, closes))
+    brief = *scope[:-1], "--format=JobIDRaw,Start,End", "--noheader", "--allocations"
+    listing = sacct.printed(*brief, *_between(opens, closes))
     rows = re.findall(r"(?m)^(\d+)\x1f(\d+)\x1f(\d+)$", listing)
     begun_earlier = sorted(
         (int(start), job)

@@ -1,17 +1,13 @@
 """Running sacct so that what it prints reads back without doubt."""
 
-import io
 import os
 import pwd
 import re
 import shutil
 import subprocess
-import tempfile
 import warnings
-from typing import IO, Any
 
 from graphalloc_core.errors import DataWarning, InputError
-from graphalloc_core.io.files import PathLike, atomic_path
 
 # Users can put line breaks in the last two. At the end of a row, they displace no other field.
 FIELDS = (
@@ -22,17 +18,16 @@ FIELDS = (
     "Comment", "JobName",
 )  # fmt: skip
 _OF_SOME_VERSIONS = ("FailedNode", "ReqGRES", "AllocGRES", "Restarts")
-SAFE_OPTIONS = ("--allusers", "--duplicates", "--parsable2", "--noconvert", "--delimiter=\x1f")
+_SAFE_OPTIONS = ("--allusers", "--duplicates", "--parsable2", "--noconvert", "--delimiter=\x1f")
 _FAILED_QUERY = re.compile(r"(?i)error: .*(slurmdbd|database|persist|too wide|too large|size limit|denied)")
 
 
-def save(path: PathLike, *query: str) -> None:
-    """Write the jobs that these sacct options choose, such as `--jobs=7,8`, to a file for `read_log`."""
-    with atomic_path(path, private=True) as temporary, open(temporary, "wb") as output:
-        run([*SAFE_OPTIONS, format_option(), *query], output)
+def scope(clusters: str | None) -> list[str]:
+    """The options that every query for `read_log` shares. `--format` is the last."""
+    return [*_SAFE_OPTIONS, *[f"--clusters={clusters}"] * bool(clusters), _format_option()]
 
 
-def format_option() -> str:
+def _format_option() -> str:
     """`--format` with only fields that this sacct lists; it refuses the whole query over one unknown name."""
     known = set(printed("--helpformat").lower().split())
     if "jobid" not in known:
@@ -84,39 +79,22 @@ def caller() -> str:
 
 
 def printed(*arguments: str, program: str = "sacct") -> str:
-    """What a short query prints."""
-    output = io.BytesIO()
-    run(list(arguments), output, program)
-    return output.getvalue().decode(errors="replace")
+    """What a query prints, as text."""
+    return run(*arguments, program=program).decode(errors="replace")
 
 
-def run(arguments: list[str], output: IO[bytes] | Any, program: str = "sacct") -> None:
-    """Run sacct into `output`. Its own variables are cleared: they change the format and the clusters."""
+def run(*arguments: str, program: str = "sacct") -> bytes:
+    """What sacct prints. Its own variables are cleared: they change the format and the clusters."""
     if not (found := shutil.which(program)):
         raise InputError(f"{program} is not on the PATH. Run this on a login node, or load the Slurm module.")
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("SACCT_", "SLURM_CLUSTERS"))}
     environment |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
-    with (
-        tempfile.TemporaryFile() as errors,
-        subprocess.Popen(
-            [found, *arguments],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            env=environment,
-        ) as process,
-    ):
-        try:
-            shutil.copyfileobj(process.stdout, output)  # type: ignore[arg-type]
-        except BaseException:
-            process.kill()
-            raise
-        status = process.wait()
-        errors.seek(0)
-        said = " ".join(errors.read(2000).decode(errors="replace").split())
+    done = subprocess.run([found, *arguments], stdin=subprocess.DEVNULL, capture_output=True, env=environment)
+    status, said = done.returncode, " ".join(done.stderr[:2000].decode(errors="replace").split())
     # sacct can report a failed query and still exit with 0, leaving a valid-looking empty answer.
     if status or _FAILED_QUERY.search(said):
-        query = " ".join(word for word in arguments if word not in SAFE_OPTIONS and "--format" not in word)
+        query = " ".join(word for word in arguments if word not in _SAFE_OPTIONS and "--format" not in word)
         raise InputError(f"{program} {query[:200]} failed with status {status}: {said or 'no message'}.")
     if said:
         warnings.warn(f"{program} said: {said}", DataWarning, stacklevel=2)
+    return done.stdout
