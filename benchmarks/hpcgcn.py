@@ -5,8 +5,9 @@ python benchmarks/hpcgcn.py [SCALE]
 The baseline is `git archive 0334c3f lib`, whose sampler and layers were hand-written, so this needs a clone
 with its history. Each row is a fresh process on one thread, timed in CPU seconds from the cleaned table to
 the predictions. The paper's size is 56,727 jobs of LANL CM-5 (generated ones where that is absent) and 400
-epochs; the two codes are set side by side over 24. Peak memory does not grow with the epochs, so the million
-generated jobs get one. A SCALE such as 0.01 shrinks the jobs and the epochs, and only prints the table.
+epochs; the two codes are set side by side over 24. An epoch here has four times the release's steps, so 8
+epochs are shown too, which take less time than its 24. Peak memory does not grow with the epochs, so the
+million generated jobs get one. A SCALE such as 0.01 shrinks the jobs and epochs, and only prints the table.
 """
 
 import io
@@ -67,7 +68,7 @@ def main(scratch: Path, scale: float) -> pd.DataFrame:
         log, sample = "generated", generated(size)
     rows = []
     for name, table, runs in [
-        (log, sample, [("this", 400), ("this", 24), (RELEASE, 24)]),
+        (log, sample, [("this", 400), ("this", 24), ("this", 8), (RELEASE, 24)]),
         ("generated", generated(round(scale * MILLION)), [("this", 1), (RELEASE, 1)]),
     ]:
         table.to_parquet(scratch / "jobs.parquet")

@@ -30,8 +30,10 @@ def seeded(seed: int, *, one_thread: bool = False) -> Iterator[None]:
     with torch.random.fork_rng(range(gpus)):
         for generator in torch.default_generator, *torch.cuda.default_generators[:gpus]:
             generator.manual_seed(int(seed))
-        torch.set_num_threads(1 if one_thread else threads)
+        if one_thread:
+            torch.set_num_threads(1)
         try:
             yield
         finally:
-            torch.set_num_threads(threads)
+            if one_thread:
+                torch.set_num_threads(threads)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 import pymetis
@@ -40,10 +41,13 @@ def cluster_batches(graph: dgl.DGLGraph, partitions: int, batches: int, steps: i
     """A subgraph for each step. Each run of `batches` of them covers the graph once, in a random order."""
     partitions = max(min(partitions, graph.num_nodes() // _SMALLEST_PARTITION), 1)
     sampler, batches = RepeatableSampler(graph, partitions), min(batches, partitions)
+    # A batch of one partition comes round every epoch, so it is kept with the sparse formats that DGL builds.
+    alone = cache(lambda partition: sampler.sample(graph, torch.tensor([partition])))
     for step in range(steps):
         if step % batches == 0:
             epoch = torch.randperm(partitions).tensor_split(batches)
-        yield sampler.sample(graph, epoch[step % batches])
+        chosen = epoch[step % batches]
+        yield alone(int(chosen)) if len(chosen) == 1 else sampler.sample(graph, chosen)
 
 
 def move_a_graph(device: torch.device) -> None:

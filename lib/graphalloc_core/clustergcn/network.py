@@ -24,12 +24,14 @@ class ClusterGCN(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList(_made(layer, *widths) for widths in pairwise((inputs, *recipe.widths)))
         self.activation = nn.ReLU() if recipe.relu else nn.Identity()
-        self.dropout = nn.Dropout(recipe.dropout)
+        self.dropout = recipe.dropout
 
     def forward(self, graph: dgl.DGLGraph, x: torch.Tensor) -> torch.Tensor:
         for layer in self.layers[:-1]:
             x = self.activation(_mean_of_heads(layer(graph, x)))
-        return _mean_of_heads(self.layers[-1](graph, self.dropout(x)))
+        if self.training and self.dropout:  # On a CPU, nn.Dropout takes three times as long.
+            x = x * torch.rand_like(x).ge_(self.dropout).div_(1 - self.dropout)
+        return _mean_of_heads(self.layers[-1](graph, x))
 
 
 def _mean_of_heads(x: torch.Tensor) -> torch.Tensor:

@@ -68,11 +68,13 @@ def run_clustergcn(
     recipe = replace(recipe, **{name: value for name, value in changes.items() if value is not None})
     if recipe.widths[-1] != RECIPES[target].widths[-1]:
         raise InputError(f"recipe: its last width must be {RECIPES[target].widths[-1]} for {target!r}.")
-    table = node_features(jobs, target, features, scales=recipe.scales, train=train)
     graph = build_job_graph(jobs, bins=bins, edge_kinds=edge_kinds)
-    vectors = np.random.default_rng([seed, 1]).random((len(graph.nodes), table.shape[1] or _RANDOM_WIDTH))
+    table = node_features(jobs, target, features, scales=recipe.scales, train=train)
+    shape = len(graph.nodes), table.shape[1] or _RANDOM_WIDTH
+    vectors = np.random.default_rng([seed, 1]).random(shape, np.float32)
     vectors = (vectors - 0.5) * 12**0.5 if recipe.scales else vectors  # variance 1, as the features have
-    vectors[: len(jobs), : table.shape[1]] = table
+    vectors[: len(jobs), : table.shape[1]] = table.to_numpy(np.float32)
+    del table  # It is twice the size of the vectors.
 
     labels = np.full(len(vectors), np.nan)
     labels[: len(jobs)] = np.where(train, actual, np.nan)

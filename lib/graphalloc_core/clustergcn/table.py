@@ -4,6 +4,7 @@ Several features are known only after a job has run, so nothing built on them is
 """
 
 from collections.abc import Collection
+from hashlib import sha1
 
 import numpy as np
 import pandas as pd
@@ -145,18 +146,22 @@ def node_features(
     }
     table = pd.concat([jobs[[]], *(parts[group] for group in FEATURE_GROUPS if group in groups)], axis=1)
     table = table.fillna(table.min())
-    distinct = {table[name].to_numpy().tobytes(): name for name in table.columns[table.nunique() > 1][::-1]}
-    table = table[[name for name in table if name in distinct.values()]]
+    counts = table.nunique()
+    distinct: dict[bytes, str] = {}
+    for name in table.columns[counts > 1]:  # Of equal columns, the first is kept.
+        distinct.setdefault(sha1(table[name].to_numpy().tobytes()).digest(), name)
+    table = table[list(distinct.values())]
     if not scales:
         return (table - table.min()) / (table.max() - table.min())
     # Min-max scaling leaves a heavy-tailed column near 0 for almost every job, and slow to learn from.
-    amounts = table.loc[:, table.nunique() > 2]
-    views = {"linear": amounts, "log": np.log1p(amounts.clip(lower=0)), "rank": amounts.rank()}
-    if "waves" in scales:  # They let a small network learn sharp steps, as trees do.
-        turns = np.pi * views["rank"] / len(table)
-        views["waves"] = pd.concat([np.cos(k * turns).add_suffix(f" {k}") for k in _WAVES], axis=1)
-    table = pd.concat([table.drop(columns=amounts), *(views[s].add_suffix(f" {s}") for s in scales)], axis=1)
-    return (table - table.mean()) / table.std().replace(0, 1)
+    columns = {name: _standardised(table[name].to_numpy()) for name in table if counts[name] == 2}
+    amounts = {name: table[name].factorize(sort=True) for name in table if counts[name] > 2}
+    for scale in scales:
+        for k in _WAVES if scale == "waves" else [0]:
+            for name, (codes, values) in amounts.items():
+                label = f"{name} {k} {scale}" if k else f"{name} {scale}"
+                columns[label] = _standardised(_on_scale(values.to_numpy(), codes, scale, k))
+    return pd.DataFrame(columns, table.index, copy=False)
 
 
 def training_jobs(jobs: pd.DataFrame, train: np.ndarray | None, seed: int) -> np.ndarray:
@@ -173,6 +178,19 @@ def check_names(argument: str, given: Collection[str], known: Collection[str]) -
         raise InputError(f"{argument}: give a list, as in [{given!r}].")
     if unknown := [name for name in given if name not in known]:
         raise InputError(f"{argument}: {unknown[0]!r} is unknown. Choose from {', '.join(map(repr, known))}.")
+
+
+def _on_scale(values: np.ndarray, codes: np.ndarray, scale: str, waves: int) -> np.ndarray:
+    """The column `values[codes]` on a scale, worked out once for each of its distinct, rising `values`."""
+    ties = np.bincount(codes)
+    rank = ties.cumsum() - (ties - 1) / 2
+    if scale == "waves":  # They let a small network learn sharp steps, as trees do.
+        return np.cos(waves * (np.pi * rank / len(codes)))[codes]
+    return {"linear": values, "log": np.log1p(values.clip(min=0)), "rank": rank}[scale][codes]
+
+
+def _standardised(column: np.ndarray) -> np.ndarray:
+    return (column - column.mean()) / (column.std(ddof=1) or 1)
 
 
 def _one_hot(jobs: pd.DataFrame, column: str) -> pd.DataFrame:

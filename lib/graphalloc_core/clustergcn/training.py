@@ -28,32 +28,36 @@ def train_clustergcn(
     # Adam's steps of 0.1 would swamp a heavy-tailed target scaled to [0, 1], so it gets unit variance.
     centre, scale = (0.0, 1.0) if recipe.classifies else (np.nanmean(labels), np.nanstd(labels) or 1.0)
     centre, scale = (0.0, centre or 1.0) if recipe.log_link else (centre, scale)
-    arrays = features, (labels - centre) / scale, _label_features(labels, recipe)
-    x, y, known = (torch.tensor(values, dtype=torch.float32, device=device) for values in arrays)
+    seen = np.hstack([features, _label_features(labels)]) if recipe.known_labels else features
+    x, y = (torch.as_tensor(a, dtype=torch.float32, device=device) for a in (seen, (labels - centre) / scale))
     batches = min(max(4, round(len(x) / recipe.batch_size)), recipe.partitions)
     steps, totals = recipe.epochs * batches, np.zeros((recipe.epochs, 3))
 
     with seeded(seed, one_thread=True):  # The batches are too small for two.
-        network = ClusterGCN(x.shape[1] + known.shape[1], recipe, layer or dgl.nn.SAGEConv).to(device)
-        optimiser = torch.optim.AdamW(network.parameters(), weight_decay=recipe.weight_decay, fused=True)
+        network = ClusterGCN(x.shape[1], recipe, layer or dgl.nn.SAGEConv).to(device)
+        weights = list(network.parameters())
+        optimiser = torch.optim.AdamW(weights, weight_decay=recipe.weight_decay, fused=True)
         for step, batch in enumerate(cluster_batches(graph, recipe.partitions, batches, steps)):
             nodes = batch.ndata[dgl.NID].to(device)
-            shown = torch.rand(len(nodes), device=device) < recipe.known_labels
-            learnt = ~y[nodes].isnan() & ~shown
-            if not learnt.any():
+            inputs, wanted = x.index_select(0, nodes), y.index_select(0, nodes)
+            if recipe.known_labels:
+                shown = torch.rand(len(nodes), device=device) < recipe.known_labels
+                inputs[:, features.shape[1] :] *= shown[:, None]
+                wanted[shown] = torch.nan
+            learnt = wanted.isfinite().nonzero()[:, 0]
+            if not len(learnt):
                 continue
-            inputs = torch.cat([x[nodes], known[nodes] * shown[:, None]], 1)
-            output, wanted = network(batch.to(device), inputs)[learnt], y[nodes[learnt]]
+            output, wanted = network(batch.to(device), inputs).index_select(0, learnt), wanted[learnt]
             loss = _loss(output, wanted, recipe)
             optimiser.param_groups[0]["lr"] = recipe.rate_at((step + 0.5) / steps)
             optimiser.zero_grad()
             loss.backward()
-            torch.nn.utils.clip_grad_norm_(network.parameters(), recipe.largest_gradient)
+            torch.nn.utils.clip_grad_norm_(weights, recipe.largest_gradient, foreach=True)
             optimiser.step()
             right = ((output[:, -1] > output[:, 0]) == wanted).sum().item()
             totals[step // batches] += loss.item() * len(wanted), right, len(wanted)
         with torch.no_grad():
-            output = network.eval()(graph.to(device), torch.cat([x, known], 1)).double().cpu()
+            output = network.eval()(graph.to(device), x).double().cpu()
 
     curve = pd.DataFrame(totals, pd.RangeIndex(1, recipe.epochs + 1), ["loss", "accuracy", "jobs"])
     curve = curve.div(curve.pop("jobs"), axis=0)
@@ -72,10 +76,8 @@ def _loss(output: torch.Tensor, wanted: torch.Tensor, recipe: Recipe) -> torch.T
     return functional.mse_loss(output[:, 0], wanted)
 
 
-def _label_features(labels: np.ndarray, recipe: Recipe) -> np.ndarray:
+def _label_features(labels: np.ndarray) -> np.ndarray:
     """Whether each node has a label, and the label's logarithm and rank. Zeros mean that it is hidden."""
-    if not recipe.known_labels:
-        return np.empty((len(labels), 0))
     columns = np.column_stack([np.log1p(labels), pd.Series(labels).rank()])
     columns = (columns - np.nanmean(columns, 0)) / (np.nanstd(columns, 0) + 1e-9)
-    return np.column_stack([~np.isnan(labels), np.nan_to_num(columns)])
+    return np.column_stack([~np.isnan(labels), np.nan_to_num(columns)]).astype(np.float32)
