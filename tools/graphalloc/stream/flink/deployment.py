@@ -7,7 +7,7 @@ import numpy as np
 from graphalloc.stream.fields import shown
 from graphalloc.stream.flink.layout import Indices, group_widths
 from graphalloc.stream.flink.profiles.job import CORE_MIPS, FLINK_TRANSFER_IPB, Pattern
-from graphalloc.stream.flink.profiles.tasks import SHUFFLES, channels
+from graphalloc.stream.flink.profiles.tasks import channels
 from graphalloc.stream.flink.scaling import POINTWISE, Scaling, Tasks, max_parallelism
 from graphalloc_core.simulator.graph import Floats
 from graphalloc_core.simulator.problem import Loads
@@ -61,13 +61,8 @@ class Deployer:
         is_adaptive = scheduler == "Adaptive" or (bool(scheduler) and job.snapshot.version >= (2,))
         self._follows_inputs = not is_adaptive and any(edge.pattern is Pattern.RESCALE for edge in job.edges)
         self._link_bytes = bandwidth_mbps * 1e6 / 8
-        edges, self._graph = scaling.job.edges, scaling.job.vertex_graph()
-        self._edges_of = [
-            np.flatnonzero([edge.pattern in patterns for edge in edges])
-            for patterns in (SHUFFLES, (Pattern.BROADCAST,), (Pattern.GLOBAL,))
-        ]
-        ends = np.r_[self._graph.senders, self._graph.receivers]
-        self._vertex_bytes = np.bincount(ends, np.tile(scaling.bytes, 2), self._graph.n_operators)
+        ends = np.r_[scaling.graph.senders, scaling.graph.receivers]
+        self._vertex_bytes = np.bincount(ends, np.tile(scaling.bytes, 2), len(job.vertices))
 
     def deploy(self, widths: Indices, groups: Indices, slots: int, *, balanced: bool = False) -> Deployment:
         """Fill as few task managers as hold the slots, as Flink does."""
@@ -104,7 +99,7 @@ class Deployer:
 
     def _loads(self, tasks: Tasks, cores: list[float], placement: Indices) -> Loads:
         """The simulator's loads, summed by task manager, which spares a stream for every pair of tasks."""
-        n, graph = len(cores), self._graph
+        n, graph = len(cores), self.scaling.graph
 
         def by_manager(weights: Floats) -> np.ndarray:
             return np.bincount(tasks.vertex_of * n + placement, weights, graph.n_operators * n).reshape(-1, n)
@@ -114,7 +109,7 @@ class Deployer:
         sent, received = (np.bincount(placement[end], crossing, n) * 1.0 for end in (senders, receivers))
         share = by_manager(tasks.share)
         taken = (tasks.takes, np.ones(len(placement)), 1.0 * (tasks.subtask_of == 0))
-        for edges, weights in zip(self._edges_of, taken, strict=True):
+        for edges, weights in zip(self.scaling.exchanges, taken, strict=True):
             if len(edges):
                 leaving = share[graph.senders[edges]] * self.scaling.bytes[edges, None]
                 arriving = by_manager(weights)[graph.receivers[edges]]

@@ -6,9 +6,7 @@ import numpy as np
 
 from graphalloc.stream.fields import shown
 from graphalloc.stream.flink.deployment import Deployer, Deployment
-from graphalloc.stream.flink.profiles.skew import HEAVY, LIGHT
 from graphalloc.stream.flink.scaling import Scaling, Tasks
-from graphalloc_core.simulator.graph import Floats
 
 # The factors by which a record's cost may differ at another rate and parallelism: on its thread, and on a
 # shared CPU or link. The notebook stream/31 tests them.
@@ -59,14 +57,7 @@ def _by_threads(scaling: Scaling, tasks: Tasks) -> tuple[dict[str, float], float
     """The lowest growth under each doubt, by what would settle it; the highest; and its `hope`."""
     vertices, margin = scaling.job.vertices, np.log(_THREAD_ERROR)
     typical = 1 / np.maximum(1e-12, tasks.threads)
-
-    def skew(quantile: float) -> Floats:
-        pairs = zip(scaling.skews, tasks.widths.tolist(), strict=True)
-        return np.abs(
-            np.log([s.busiest_share(n, quantile) / s.busiest_share(n, scaling.skew) for s, n in pairs])
-        )
-
-    heavy, light = skew(HEAVY), skew(LIGHT)
+    light, heavy = np.abs(np.log(tasks.busiest)).T
     # The two errors are independent, so their logarithms add as squares.
     slow, fast = typical / np.exp(np.hypot(heavy, margin)), typical * np.exp(np.hypot(light, margin))
     fast[[vertex.is_assumed for vertex in vertices]] = 1e12

@@ -28,6 +28,7 @@ class Tasks:
         takes: Its share of what is shuffled to its vertex.
         cores: The CPU that it needs.
         threads: For each vertex, the busy share of its busiest task.
+        busiest: For each vertex, that task's records under light and heavy skew, over those planned for.
         proven: For each vertex, the growth that it is known to carry if it was not measured; else infinity.
         pointwise: The sending task, receiving task and bytes a second of each forward or rescale stream.
     """
@@ -39,6 +40,7 @@ class Tasks:
     takes: Floats
     cores: Floats
     threads: Floats
+    busiest: Floats
     proven: Floats
     pointwise: tuple[Indices, Indices, Floats]
 
@@ -53,16 +55,23 @@ class Scaling:
         self, job: Job, growth: float, most_tasks: int, max_scale_down: float, skew: float = TYPICAL
     ) -> None:
         self.job, self.units, self.labels = job, job.units(), job.labels()
-        whole, self._inputs = job.vertex_graph(), job.inputs()
-        self.rate, self._order = whole.source_rate, whole.topological_order.tolist()
+        self.graph = whole = job.vertex_graph()
+        self.rate, self._inputs = whole.source_rate, job.inputs()
         self.records = whole.stream_rates / [job.copies(edge) for edge in job.edges]
         self.bytes = self.records * whole.payload
-        self._records = {id(edge): rate for edge, rate in zip(job.edges, self.records.tolist(), strict=True)}
+        # Edges by how their records spread: over all tasks, to each, to the first, and to a few neighbours.
+        kinds = (SHUFFLES, (Pattern.BROADCAST,), (Pattern.GLOBAL,), POINTWISE)
+        *self.exchanges, pointwise = (
+            np.flatnonzero([e.pattern in kind for e in job.edges]) for kind in kinds
+        )
+        rank = np.argsort(whole.topological_order)
+        self._pointwise = sorted(pointwise.tolist(), key=lambda e: rank[job.edges[e].receiver])
         listed = [vertex.id for vertex in job.snapshot.vertices]
         position = {vertex.id: v for v, vertex in enumerate(job.vertices)}
-        self.flink_order = [position[id_] for id_ in dict.fromkeys(listed) if id_ in position] or self._order
+        order = [position[id_] for id_ in dict.fromkeys(listed) if id_ in position]
+        self.flink_order = order or whole.topological_order.tolist()
         self.skews = Skew.of(job)
-        self.hot, self.skew = np.array([each.hot_share for each in self.skews]), skew
+        self.hot = np.array([each.hot_share for each in self.skews])
         self.current = np.array([v.stated_parallelism or v.parallelism for v in job.vertices])
 
         # Flink would rebalance a forward edge between unequal parallelisms, and so reorder its records.
@@ -126,17 +135,17 @@ class Scaling:
         """The job at this parallelism, in which every edge carries the records that it did."""
         job = self.job
         vertices = [replace(v, parallelism=n) for v, n in zip(job.vertices, widths.tolist(), strict=True)]
-        read = [
-            sum(self._records[id(e)] * (n if e.pattern is Pattern.BROADCAST else 1) for e in edges) or v.rate
-            for v, n, edges in zip(job.vertices, widths.tolist(), self._inputs, strict=True)
+        copies = [
+            vertices[e.receiver].parallelism if e.pattern is Pattern.BROADCAST else 1 for e in job.edges
         ]
+        read = np.bincount(self.graph.receivers, self.records * copies, len(vertices))
         edges = [
             replace(
                 edge,
                 pattern=Pattern.RESCALE if edge.pattern is Pattern.FORWARD else edge.pattern,
-                selectivity=self._records[id(edge)] / (read[edge.sender] or 1),
+                selectivity=float(records / (read[edge.sender] or vertices[edge.sender].rate or 1)),
             )
-            for edge in job.edges
+            for edge, records in zip(job.edges, self.records, strict=True)
         ]
         return replace(job, vertices=vertices, edges=edges)
 
@@ -158,34 +167,37 @@ class Scaling:
 
     def _expand(self, widths: tuple[int, ...]) -> Tasks:
         first, vertices = np.cumsum(widths) - widths, self.job.vertices
-        takes, effort = zip(*(self._spread(v, width) for v, width in enumerate(widths)), strict=True)
-        rates, shares = list(takes), list(takes)
-        streams: list[tuple[np.ndarray, ...]] = [(first[:0], first[:0], np.zeros(0))]
-        for v in self._order:
-            rates[v] = takes[v] * (vertices[v].rate or 0)
-            for edge in self._inputs[v]:
-                records = self._records[id(edge)]
-                if edge.pattern in POINTWISE:
-                    senders, receivers, parts = self._channels(widths[edge.sender], widths[v])
-                    flows = records * parts * shares[edge.sender][senders]
-                    streams.append((first[edge.sender] + senders, first[v] + receivers, flows * edge.payload))
-                    rates[v] += np.bincount(receivers, flows, widths[v])
-                elif edge.pattern is Pattern.GLOBAL:
-                    rates[v][0] += records
-                else:
-                    rates[v] += records * takes[v] if edge.pattern in SHUFFLES else records
-            shares[v] = rates[v] / (rates[v].sum() or 1)
         vertex_of = np.repeat(np.arange(len(widths)), widths)
-        work = np.concatenate(rates) * np.concatenate(effort)
+        subtask_of = np.arange(len(vertex_of)) - first[vertex_of]
+        takes, effort, busiest = zip(*map(self._spread, range(len(widths)), widths), strict=True)
+        taken = np.concatenate(takes)
+        shuffled, to_each, to_first = (
+            np.bincount(self.graph.receivers[edges], self.records[edges], len(widths))
+            for edges in self.exchanges
+        )
+        rates = taken * (shuffled + [v.rate or 0 for v in vertices])[vertex_of] + to_each[vertex_of]
+        rates[first] += to_first
+        streams: list[tuple[np.ndarray, ...]] = [(first[:0], first[:0], np.zeros(0))]
+        for e in self._pointwise:
+            edge = self.job.edges[e]
+            senders, receivers, parts = self._channels(widths[edge.sender], widths[edge.receiver])
+            sent, received = (rates[first[v] : first[v] + widths[v]] for v in (edge.sender, edge.receiver))
+            flows = self.records[e] * parts * (sent / (sent.sum() or 1))[senders]
+            received += np.bincount(receivers, flows, len(received))
+            streams.append(
+                (first[edge.sender] + senders, first[edge.receiver] + receivers, flows * edge.payload)
+            )
+        work, totals = rates * np.concatenate(effort), np.add.reduceat(rates, first)
         senders, receivers, volumes = map(np.concatenate, zip(*streams, strict=True))
         return Tasks(
             widths=np.array(widths),
             vertex_of=vertex_of,
-            subtask_of=np.arange(len(work)) - first[vertex_of],
-            share=np.concatenate(shares),
-            takes=np.concatenate(takes),
+            subtask_of=subtask_of,
+            share=rates / np.where(totals > 0, totals, 1)[vertex_of],
+            takes=taken,
             cores=work * np.array([vertex.cpu_seconds for vertex in vertices])[vertex_of],
             threads=np.maximum.reduceat(work, first) * [vertex.thread_seconds for vertex in vertices],
+            busiest=np.array(busiest),
             proven=np.where(self.is_unmeasured, widths / self._tasks_for_rate, np.inf),
             pointwise=(senders, receivers, volumes),
         )

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cache
+from math import inf
 
 import numpy as np
 
@@ -43,6 +44,11 @@ class Search:
         self._can_balance = self.scaling.job.snapshot.version >= (2, 2)
         fixed = deployer.fixed_cores / deployer.cores
         self._most_cpu = max(0.01, (utilisation - fixed) / (1 - fixed))
+        self._deploy = cache(
+            lambda widths, slots, balanced: deployer.deploy(
+                np.array(widths), groups, slots, balanced=balanced
+            )
+        )
         self._widest = self.scaling.tasks(self.scaling.most)
         self._ceilings = 1 / np.maximum(1e-12, self._widest.threads)
         self.ceiling = float(self.scaling.capacities(self._widest).min())
@@ -83,7 +89,7 @@ class Search:
         affordable = np.maximum(self._ceilings / np.where(self.scaling.hot > 0, short, 1), self._required)
         self._thread_aims = np.minimum(reach / self._utilisation, affordable)
         self._base = self.scaling.narrowest(self._thread_aims)
-        self._options = cache(self._list_options)
+        self._layouts = cache(self._list_layouts)
 
     def _headroom(self, option: Deployment) -> float:
         """1 or more if every thread, CPU and link has the room that is aimed at."""
@@ -103,25 +109,20 @@ class Search:
             has_room = self._headroom(option) >= headroom and option.state.max() <= self._most_state
             return has_room and option.growth >= self._required
 
-        def enough(count: int) -> list[Deployment]:
-            return list(filter(suffices, self._options(count)))
+        def enough(count: int, most_tasks: float = inf) -> Iterator[Deployment]:
+            return filter(suffices, self._options(count, most_tasks))
 
         cores = self.scaling.tasks(self.scaling.least).cores.sum() * self.reach / self._most_cpu
         lowest = max(1, int(np.ceil(cores * headroom / self.deployer.cores * _EXACT)))
         widest = max(lowest, self._slots_of(self.scaling.most))
         for count in [count for count in sorted({lowest, *COUNTS}) if lowest <= count <= MAX_TASK_MANAGERS]:
-            if enough(count):
-                count = bisect_left(range(count), True, lowest, key=lambda n: bool(enough(n)))
+            if any(enough(count)):
+                count = bisect_left(range(count), True, lowest, key=lambda n: any(enough(n)))
                 found = min(enough(count), key=lambda each: len(each.cores))
                 few = max(_FEW_TASKS, _TIMES_THE_NEED * self._kept(self.scaling.current).sum())
                 if len(found.placement) > few:
                     counts = range(count, min(MAX_TASK_MANAGERS, int(count * _MORE_MANAGERS)) + 1)
-                    lean = (
-                        each
-                        for n in counts[:: 1 + count // 32]
-                        for each in enough(n)
-                        if len(each.placement) <= few
-                    )
+                    lean = (each for n in counts[:: 1 + count // 32] for each in enough(n, few))
                     found = next(lean, min(enough(count), key=lambda each: len(each.placement)))
                 return next(filter(suffices, self._trimmed(found)))
             if count >= widest:
@@ -129,8 +130,13 @@ class Search:
             lowest = count + 1
         return None
 
-    def _list_options(self, count: int) -> list[Deployment]:
-        """Deployments on at most `count` task managers, those that ask for the least change first."""
+    def _options(self, count: int, most_tasks: float = inf) -> Iterator[Deployment]:
+        """Deployments on at most `count` task managers, each made only when it is asked for."""
+        options = (self._deploy(*layout) for layout in self._layouts(count) if sum(layout[0]) <= most_tasks)
+        return (option for option in options if option.state.max() <= self._most_state)
+
+    def _list_layouts(self, count: int) -> list[tuple[tuple[int, ...], int, bool]]:
+        """The parallelism, slots and balancing of each option, those that ask for the least change first."""
         if count * self.slots <= self.groups.max():
             return []
         # Flink fills a task manager before it takes the next, so only fewer slots spread a job thinner.
@@ -145,13 +151,11 @@ class Search:
                 plain.append((widths, slots, False))
                 balanced.append((widths, slots, True))
         balanced.append((self._spaced(count * fewest), fewest, True))
-        distinct = {(each[0].tobytes(), *each[1:]): each for each in plain + balanced * self._can_balance}
-        options = [
-            self.deployer.deploy(widths, self.groups, slots, balanced=is_balanced)
-            for widths, slots, is_balanced in distinct.values()
+        return [
+            (tuple(widths.tolist()), slots, is_balanced)
+            for widths, slots, is_balanced in plain + balanced * self._can_balance
             if self._slots_of(widths) <= count * slots and (not is_balanced or self._take_turns(widths))
         ]
-        return [option for option in options if option.state.max() <= self._most_state]
 
     def _trimmed(self, found: Deployment) -> Iterator[Deployment]:
         """Versions of `found` with fewer and heavier tasks, the fewest first, and then itself."""

@@ -7,6 +7,7 @@ the tasks suggest. A task far above all such differences holds a hot key, which 
 
 from functools import cache, cached_property
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,20 @@ _SIMULATED_GROUPS, _SIMULATED_TASKS, _NEIGHBOURS = 6000, 500, 20
 # A job of hundreds of vertices gets fewer samples of each, so that it is planned in seconds.
 _SAMPLES, _FEWEST_SAMPLES, _SAMPLES_A_JOB = 301, 15, 5000
 _HOT, _STANDARD_ERRORS = 1.2, 3
+
+
+class Spread(NamedTuple):
+    """A vertex's records at one parallelism.
+
+    Attributes:
+        shares: Each task's share of the records.
+        effort: Each task's cost for a record, over the vertex's mean.
+        busiest: The busiest task's share under `LIGHT` and `HEAVY` skew, over that in `shares`.
+    """
+
+    shares: Floats
+    effort: Floats
+    busiest: tuple[float, float]
 
 
 class Skew:
@@ -44,48 +59,41 @@ class Skew:
             working, self._ranges = _working_tasks(vertex.task_records, units, vertex.rate is not None)
             self._records, self._busy = vertex.task_records[working], self._task_busy[working]
         self._hot = _hot_parts(self._records, self._ranges, units)
+        self.has_hot_key = bool(self._hot.any())
         # A source's idle task has quiet splits, which says nothing of how unequal the others are.
         self._telling = (self._records > 0) | (vertex.rate is None)
         # Beyond 128 parts in all, neighbouring key groups are sampled as one.
         most = max(16, 128 // len(self._records)) if units else 1
         self._parts = np.clip(np.rint(np.diff(self._ranges) * (units or 1)), 1, most).astype(int)
         self._first_parts = np.concatenate([[0], np.cumsum(self._parts)])
-        self._costs = np.repeat(self._busy / np.maximum(1e-12, self._records), self._parts)
 
-    def spread(self, tasks: int, quantile: float = TYPICAL) -> tuple[Floats, Floats]:
-        """Each task's share of the vertex's records, and its cost for a record over the vertex's mean."""
+    def spread(self, tasks: int, quantile: float = TYPICAL) -> Spread:
+        """The sample in which the busiest of so many tasks has a share at this quantile."""
         if self._counts is not None and tasks == len(self._counts):
-            records, busy = self._counts, self._task_busy
+            records, busy, busiest = self._counts, self._task_busy, (1.0, 1.0)
         else:
             ranges = _ranges(self._units, tasks)
             edges = np.interp(ranges, self._ranges, self._first_parts)
-            samples, hot_busy = _between(self._cumulative, edges), np.zeros(tasks)
-            if self._hot.any():
+            samples, hot_busy = self._between(edges), np.zeros(tasks)
+            if self.has_hot_key:
                 owner = np.searchsorted(ranges, self._ranges[:-1] + 1e-9) - 1
                 samples += np.bincount(owner, self._records * self._hot, tasks)[:, None]
                 hot_busy += np.bincount(owner, self._busy * self._hot, tasks)
-            chosen = samples.max(axis=0).argsort()[round(quantile * (samples.shape[1] - 1))]
-            work = self._cumulative[:, chosen].copy()
-            work[1:] = ((work[1:] - work[:-1]) * self._costs).cumsum()
-            work = np.interp(edges, np.arange(len(work)), work)
+            peaks = samples.max(axis=0)
+            order = peaks.argsort()
+            light, chosen, heavy = [order[round(q * (len(order) - 1))] for q in (LIGHT, quantile, HEAVY)]
+            work = np.interp(edges, np.arange(len(self._cumulative)), self._cumulative_busy[chosen])
             records, busy = samples[:, chosen], work[1:] - work[:-1] + hot_busy
+            busiest = peaks[light] / peaks[chosen], peaks[heavy] / peaks[chosen]
         shares = records / records.sum()
-        return shares, np.divide(busy / (busy.sum() or 1), shares, out=np.ones(tasks), where=shares > 0)
-
-    @property
-    def has_hot_key(self) -> bool:
-        """Whether a task stands out so far that its excess is surely one key."""
-        return bool(self._hot.any())
-
-    def busiest_share(self, tasks: int, quantile: float) -> float:
-        """The share of the records that the busiest task gets."""
-        return float(self.spread(tasks, quantile)[0].max())
+        effort = np.divide(busy / (busy.sum() or 1), shares, out=np.ones(tasks), where=shares > 0)
+        return Spread(shares, effort, busiest)
 
     @cached_property
     def hot_share(self) -> float:
         """What the heaviest key group or split typically has beyond an even share; 0 if it has no more."""
         hot = float((self._records * self._hot).max() / self._records.sum())
-        heaviest = float(np.median(np.diff(self._cumulative, axis=0).max(axis=0)) / self._records.sum())
+        heaviest = float(np.median(self._loads.max(axis=0)) / self._records.sum())
         even = 1 / self._parts.sum()
         return max(hot, heaviest - even if self._units and heaviest > _HOT * even else 0.0)
 
@@ -116,13 +124,24 @@ class Skew:
             columns.append(loads.T)
         return np.cumsum(np.concatenate([np.zeros((1, len(drawn))), *columns]), axis=0)
 
+    @cached_property
+    def _loads(self) -> Floats:
+        """A column for each sample: the records of each key group."""
+        return np.diff(self._cumulative, axis=0)
 
-def _between(cumulative: Floats, edges: Floats) -> Floats:
-    """The sums between these rows, which may be fractions."""
-    below = np.minimum((edges + 1e-9).astype(int), len(cumulative) - 2)
-    totals = cumulative[below]
-    totals += (edges - below)[:, None] * (cumulative[below + 1] - totals)
-    return totals[1:] - totals[:-1]
+    @cached_property
+    def _cumulative_busy(self) -> Floats:
+        """A row for each sample: the busy time up to each key group, at the cost that its task showed."""
+        costs = np.repeat(self._busy / np.maximum(1e-12, self._records), self._parts)
+        return np.hstack([self._cumulative[:1].T, np.cumsum(self._loads.T * costs, axis=1)])
+
+    def _between(self, edges: Floats) -> Floats:
+        """A column for each sample: the records between these key groups, which may be fractions."""
+        below = np.minimum((edges + 1e-9).astype(int), len(self._loads) - 1)
+        totals = self._loads.take(below, axis=0)
+        totals *= (edges - below)[:, None]
+        totals += self._cumulative.take(below, axis=0)
+        return totals[1:] - totals[:-1]
 
 
 @cache

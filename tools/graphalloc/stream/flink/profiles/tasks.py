@@ -27,13 +27,13 @@ def expand(job: Job) -> StreamGraph:
     _check_size(job, int(widths.sum()))
     whole = job.vertex_graph()
     spreads = [skew.spread(v.parallelism) for v, skew in zip(job.vertices, Skew.of(job), strict=True)]
-    share, effort = map(np.concatenate, zip(*spreads, strict=True))
+    share, effort, _ = map(np.concatenate, zip(*spreads, strict=True))
     parts: list[tuple[np.ndarray, ...]] = [(np.zeros(0),) * 4]
     for edge in job.edges:
         pattern = _pattern(job, edge)
         senders, receivers, shares = channels(pattern, widths[edge.sender], widths[edge.receiver])
         if pattern in SHUFFLES:
-            shares = spreads[edge.receiver][0][receivers]
+            shares = spreads[edge.receiver].shares[receivers]
         ends = (first_task[edge.sender] + senders, first_task[edge.receiver] + receivers)
         parts.append((*ends, shares * (edge.selectivity or 0), np.full(len(shares), edge.payload)))
     sources, targets, selectivity, payload = map(np.concatenate, zip(*parts, strict=True))

@@ -238,6 +238,8 @@ def _rows(old: VertexDetails | None, new: VertexDetails, where: str, needs_old: 
 def _counters(counted: Counted, where: str) -> list[float]:
     def value(key: str) -> float:
         given = counted.metrics.get(key, "NaN")
+        if type(given) in (int, float) and 0 <= given < 2**63:  # Nearly all are, and a job has thousands.
+            return given
         return math.nan if str(given).lower() == "nan" else amount(given, f"{where}.metrics.{key}")
 
     return [*map(value, _COUNTS), *(value(key) / 1000 for key in _TIMES)]
