@@ -32,8 +32,9 @@ def apply_cpu_time(job: Job, window: Window) -> None:
         return
     row_of = {name: row for row, name in enumerate(names)}
     busy, traffic, spans = np.zeros((len(names), len(activities))), np.zeros(len(names)), np.ones(len(names))
+    known = [np.where(np.isnan(each.rates), 0, each.rates) for each in activities]
     for position, task, name in running:
-        rates = np.nan_to_num(activities[position].rates[task])
+        rates = known[position][task]
         busy[row_of[name], position] += rates[BUSY]
         traffic[row_of[name]] += rates[BYTES_IN] + rates[BYTES_OUT]
         # A task manager reports its own CPU time together with its tasks' counters.

@@ -5,7 +5,7 @@ their loads are sampled, from keys of log-normal weights, as many and as unequal
 the tasks suggest. A task far above all such differences holds a hot key, which never splits.
 """
 
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -65,25 +65,32 @@ class Skew:
         # Beyond 128 parts in all, neighbouring key groups are sampled as one.
         most = max(16, 128 // len(self._records)) if units else 1
         self._parts = np.clip(np.rint(np.diff(self._ranges) * (units or 1)), 1, most).astype(int)
-        self._first_parts = np.concatenate([[0], np.cumsum(self._parts)])
+        # The records and the busy time up to each profiled task, hot keys apart.
+        self._up_to = [
+            np.append(0, np.cumsum(each * (1 - self._hot))) for each in (self._records, self._busy)
+        ]
+        self._owners = tuple(self._ranges.tolist()), tuple(self._parts.tolist())
 
     def spread(self, tasks: int, quantile: float = TYPICAL) -> Spread:
         """The sample in which the busiest of so many tasks has a share at this quantile."""
         if self._counts is not None and tasks == len(self._counts):
             records, busy, busiest = self._counts, self._task_busy, (1.0, 1.0)
         else:
-            ranges = _ranges(self._units, tasks)
-            edges = np.interp(ranges, self._ranges, self._first_parts)
-            samples, hot_busy = self._between(edges), np.zeros(tasks)
+            below, beyond = _edges(self._units, tasks, *self._owners)
+            totals = self._loads.take(below, axis=0)
+            totals *= beyond
+            totals += self._cumulative.take(below, axis=0)
+            samples = totals[1:] - totals[:-1]
             if self.has_hot_key:
-                owner = np.searchsorted(ranges, self._ranges[:-1] + 1e-9) - 1
+                owner = np.searchsorted(_ranges(self._units, tasks), self._ranges[:-1] + 1e-9) - 1
                 samples += np.bincount(owner, self._records * self._hot, tasks)[:, None]
-                hot_busy += np.bincount(owner, self._busy * self._hot, tasks)
             peaks = samples.max(axis=0)
-            order = peaks.argsort()
+            order = peaks.argsort().tolist()
             light, chosen, heavy = [order[round(q * (len(order) - 1))] for q in (LIGHT, quantile, HEAVY)]
-            work = np.interp(edges, np.arange(len(self._cumulative)), self._cumulative_busy[chosen])
-            records, busy = samples[:, chosen], work[1:] - work[:-1] + hot_busy
+            work = np.interp(totals[:, chosen], *self._up_to)  # A record costs what it did on its old task.
+            records, busy = samples[:, chosen], work[1:] - work[:-1]
+            if self.has_hot_key:
+                busy += np.bincount(owner, self._busy * self._hot, tasks)
             busiest = peaks[light] / peaks[chosen], peaks[heavy] / peaks[chosen]
         shares = records / records.sum()
         effort = np.divide(busy / (busy.sum() or 1), shares, out=np.ones(tasks), where=shares > 0)
@@ -104,7 +111,7 @@ class Skew:
         logs = np.zeros(len(even))
         logs[self._telling] = _logs((even / np.diff(self._ranges))[self._telling] + 1e-9)
         if self._units:
-            variance = _simulated_tasks(int(self._parts.max()))[1].var(axis=1) + 1 / max(1, even.mean())
+            variance = _simulated_tasks(int(self._parts.max()))[2] + 1 / max(1, even.mean())
             squares, count = (logs**2).sum(), self._telling.sum()
             likelihood = -squares / (2 * variance) - (count - 1) / 2 * np.log(variance)
             posterior = np.cumsum(_PRIOR * np.exp(likelihood - likelihood.max()))
@@ -113,35 +120,32 @@ class Skew:
             )
         else:
             drawn = np.zeros(1, dtype=int)
-        rng, columns = np.random.default_rng(0), []
-        for task, parts in enumerate(self._parts.tolist()):
-            shares, sums = _simulated_tasks(parts)
+        shifts = np.random.default_rng(0).integers(-_NEIGHBOURS, _NEIGHBOURS, (len(even), len(drawn)))
+        loads, firsts = (
+            np.zeros((1 + self._parts.sum(), len(drawn))),
+            1 + np.cumsum(self._parts) - self._parts,
+        )
+        for task, (first, parts) in enumerate(zip(firsts.tolist(), self._parts.tolist(), strict=True)):
+            shares, sums, _ = _simulated_tasks(parts)
             # Take simulated tasks that are as far from the typical one as this one is.
-            rank = np.clip((sums < logs[task]).sum(axis=1), _NEIGHBOURS, _SIMULATED_TASKS - _NEIGHBOURS)
-            loads = (
-                even[task] * shares[drawn, rank[drawn] + rng.integers(-_NEIGHBOURS, _NEIGHBOURS, len(drawn))]
-            )
-            columns.append(loads.T)
-        return np.cumsum(np.concatenate([np.zeros((1, len(drawn))), *columns]), axis=0)
+            rank = (sums < logs[task]).sum(axis=1).clip(_NEIGHBOURS, _SIMULATED_TASKS - _NEIGHBOURS)
+            loads[first : first + parts] = even[task] * shares[drawn, rank[drawn] + shifts[task]].T
+        return np.cumsum(loads, axis=0, out=loads)
 
     @cached_property
     def _loads(self) -> Floats:
         """A column for each sample: the records of each key group."""
         return np.diff(self._cumulative, axis=0)
 
-    @cached_property
-    def _cumulative_busy(self) -> Floats:
-        """A row for each sample: the busy time up to each key group, at the cost that its task showed."""
-        costs = np.repeat(self._busy / np.maximum(1e-12, self._records), self._parts)
-        return np.hstack([self._cumulative[:1].T, np.cumsum(self._loads.T * costs, axis=1)])
 
-    def _between(self, edges: Floats) -> Floats:
-        """A column for each sample: the records between these key groups, which may be fractions."""
-        below = np.minimum((edges + 1e-9).astype(int), len(self._loads) - 1)
-        totals = self._loads.take(below, axis=0)
-        totals *= (edges - below)[:, None]
-        totals += self._cumulative.take(below, axis=0)
-        return totals[1:] - totals[:-1]
+@lru_cache(4096)
+def _edges(
+    units: int | None, tasks: int, ranges: tuple[float, ...], parts: tuple[int, ...]
+) -> tuple[np.ndarray, Floats]:
+    """Where each of so many tasks begins: after how many of the profiled tasks' parts, and a fraction."""
+    edges = np.interp(_ranges(units, tasks), ranges, np.cumsum((0, *parts)))
+    below = np.minimum((edges + 1e-9).astype(int), sum(parts) - 1)
+    return below, (edges - below)[:, None]
 
 
 @cache
@@ -156,12 +160,13 @@ def _simulated_groups() -> Floats:
 
 
 @cache
-def _simulated_tasks(parts: int) -> tuple[Floats, Floats]:
-    """For each population, tasks from light to heavy: their key groups' shares, and their log loads."""
+def _simulated_tasks(parts: int) -> tuple[Floats, Floats, Floats]:
+    """For each population, tasks from light to heavy: their key groups' shares, log loads, and variance."""
     groups = np.random.default_rng(0).integers(_SIMULATED_GROUPS, size=(_SIMULATED_TASKS, parts))
     loads = _simulated_groups()[:, groups]
     loads = np.take_along_axis(loads, np.argsort(loads.sum(axis=2))[:, :, None], axis=1)
-    return loads / loads.sum(axis=2, keepdims=True), _logs(loads.mean(axis=2))
+    logs = _logs(loads.mean(axis=2))
+    return loads / loads.sum(axis=2, keepdims=True), logs, logs.var(axis=1)
 
 
 def _logs(loads: Floats) -> Floats:
