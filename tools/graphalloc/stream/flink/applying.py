@@ -52,22 +52,17 @@ def rescale(
     timeout_seconds: float,
 ) -> Outcome:
     """Take the `profiled` job to this parallelism, if that is safe, and back again if it gets worse."""
-    job, old = (
-        _RunningJob(address, profiled.jid, amount(timeout_seconds, "the timeout")),
-        _parallelism(profiled),
-    )
+    job = _RunningJob(address, profiled.jid, amount(timeout_seconds, "the timeout"))
+    old = _parallelism(profiled)
 
     def check() -> None:
-        if (
-            reason := job.differs_from(profiled)
-            or job.lacks_checkpoint()
-            or job.lacks_room(profiled, planned)
-        ):
+        reason = job.differs_from(profiled) or (job.lacks_checkpoint() if parallelism != old else "")
+        if reason := reason or job.lacks_room(profiled, planned):
             raise InputError(f"nothing was sent, because {reason}")
 
-    if parallelism == old and not job.differs_from(profiled) and not job.lacks_room(profiled, planned):
-        return Outcome("unchanged", "The job already has the planned parallelism, so nothing was sent.")
     check()
+    if parallelism == old:
+        return Outcome("unchanged", "The job already has the planned parallelism, so nothing was sent.")
     before = job.measure(poll_seconds)
     check()  # Time has passed.
     job.request(parallelism)
@@ -164,10 +159,8 @@ class _RunningJob:
         slots = sum(each.slots_number for each in managers)
         if all(each.free_slots >= 0 for each in managers):  # Other jobs may hold some.
             slots = min(slots, held + sum(each.free_slots for each in managers))
-        needed, sizes = (
-            int(group_widths(planned.tasks.widths, planned.groups).sum()),
-            {m.slots_number for m in managers},
-        )
+        needed = int(group_widths(planned.tasks.widths, planned.groups).sum())
+        sizes = {each.slots_number for each in managers}
         # Flink fills larger task managers, which would then carry more than planned.
         is_crowded = max(sizes, default=0) > planned.slots and needed > planned.slots
         if slots < needed or is_crowded:
@@ -177,13 +170,9 @@ class _RunningJob:
                 f"of {planned.slots} each. The cluster has {len(managers)} of {each}, with {slots} for this "
                 "job. A rescale cannot change that: start the task managers first."
             )
-        if (
-            planned.balanced
-            and cluster_options(self.client).get("taskmanager.load-balance.mode", "").upper() != "TASKS"
-        ):
-            return (
-                "the plan relies on taskmanager.load-balance.mode: TASKS. Restart the cluster with it first."
-            )
+        mode = "taskmanager.load-balance.mode"
+        if planned.balanced and cluster_options(self.client).get(mode, "").upper() != "TASKS":
+            return f"the plan relies on {mode}: TASKS. Restart the cluster with it first."
         return ""
 
     def measure(self, seconds: float) -> Job:

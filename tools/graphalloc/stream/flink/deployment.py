@@ -55,7 +55,7 @@ class Deployer:
         job = scaling.job
         self.fixed_cores = min(job.fixed_cores, 0.9 * cores)
         self._is_skewed = (scaling.hot > 0) & [not each.has_hot_key for each in scaling.skews]
-        self._task_state = np.array([vertex.state_bytes for vertex in job.vertices])
+        self._task_state = np.array([vertex.details.state_bytes for vertex in job.vertices])
         # The adaptive scheduler, which Flink 2 needs for any plan, pays no heed to a task's inputs.
         scheduler = job.snapshot.scheduler
         is_adaptive = scheduler == "Adaptive" or (bool(scheduler) and job.snapshot.version >= (2,))
@@ -75,30 +75,37 @@ class Deployer:
         cpu, network = (np.bincount(slot, load * scale) for load in self.task_loads(tasks))
         rank = np.argsort(np.argsort(-np.maximum(cpu, network).round(12), kind="stable"))
         placement = (rank // slots)[slot]
-        return self.placed(tasks, groups, slots, balanced, [self.cores] * (placement.max() + 1), placement)
+        cores = [self.cores] * (placement.max() + 1)
+        return Deployment(
+            tasks, groups, slots, balanced, cores, placement, *self._measure(tasks, cores, placement)
+        )
 
-    def placed(
-        self,
-        tasks: Tasks,
-        groups: Indices,
-        slots: int,
-        balanced: bool,
-        cores: list[float],
-        placement: Indices,
-    ) -> Deployment:
-        """The tasks on these task managers."""
-        loads = self._loads(tasks, cores, placement)
-        growth = min(1 / max(1e-12, loads.worst), float(self.scaling.capacities(tasks).min()))
-        state = np.bincount(placement, (self._task_state / tasks.widths)[tasks.vertex_of], len(cores))
-        return Deployment(tasks, groups, slots, balanced, cores, placement, loads, growth, state)
+    def as_profiled(self, modelled: Deployment) -> Deployment:
+        """The job where it ran, if the profile says; or else where it is `modelled` to."""
+        job, tasks = self.scaling.job, modelled.tasks
+        managers = {each.id: each for each in job.snapshot.taskmanagers}
+        hosts = [task.taskmanager_id for vertex in job.vertices for task in vertex.details.subtasks]
+        if len(hosts) != len(tasks.share) or not managers:
+            return modelled
+        # A finished task's manager may be gone, and it adds no load anywhere.
+        hosts = [host if host in managers else next(iter(managers)) for host in hosts]
+        used, placement = np.unique(hosts, return_inverse=True)
+        slots, cores = managers[used[0]].slots, [managers[name].usable_cores for name in used]
+        balanced, measures = job.snapshot.load_balance_mode == "TASKS", self._measure(tasks, cores, placement)
+        return Deployment(tasks, modelled.groups, slots, balanced, cores, placement, *measures, observed=True)
 
     def cpu_load(self, deployment: Deployment, growth: float) -> float:
         """The busiest task manager's CPU load at this growth, its fixed cost included."""
         fixed = self.fixed_cores / np.array(deployment.cores)
         return float((fixed + (1 - fixed) * deployment.loads.cpu * growth).max())
 
-    def _loads(self, tasks: Tasks, cores: list[float], placement: Indices) -> Loads:
-        """The simulator's loads, summed by task manager, which spares a stream for every pair of tasks."""
+    def _measure(
+        self, tasks: Tasks, cores: list[float], placement: Indices
+    ) -> tuple[Loads, float, np.ndarray]:
+        """A deployment's loads, growth and state.
+
+        The loads are the simulator's, summed by task manager, which spares a stream for each pair of tasks.
+        """
         n, graph = len(cores), self.scaling.graph
 
         def by_manager(weights: Floats) -> np.ndarray:
@@ -117,8 +124,11 @@ class Deployer:
                 received += (arriving * (leaving.sum(axis=1, keepdims=True) - leaving)).sum(axis=0)
         transfers = (sent + received) * FLINK_TRANSFER_IPB / (CORE_MIPS * 1e6)
         cpu = (np.bincount(placement, tasks.cores, n) + transfers) / (np.array(cores) - self.fixed_cores)
-        thread = float(tasks.threads.max())
-        return Loads(cpu, sent / self._link_bytes, received / self._link_bytes, thread=thread)
+        loads = Loads(
+            cpu, sent / self._link_bytes, received / self._link_bytes, thread=float(tasks.threads.max())
+        )
+        growth = min(1 / max(1e-12, loads.worst), float(self.scaling.capacities(tasks).min()))
+        return loads, growth, np.bincount(placement, (self._task_state / tasks.widths)[tasks.vertex_of], n)
 
     def limit(self, deployment: Deployment) -> Limit:
         """The busiest thread, CPU or link."""

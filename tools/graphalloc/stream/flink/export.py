@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,10 +9,10 @@ from typing import TYPE_CHECKING
 from graphalloc.spreadsheets import write_csv
 from graphalloc.stream.fields import listed, shown
 from graphalloc.stream.flink.layout import Indices, Layout, check_cluster
-from graphalloc.stream.flink.settings import Settings, write_files
+from graphalloc.stream.flink.settings import FILES, Settings, write_files
 from graphalloc.stream.simulation import Simulation
 from graphalloc_core.errors import DataWarning, InputError
-from graphalloc_core.io.files import PathLike, write_text
+from graphalloc_core.io.files import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
 VERSION = 1
 GROUPS_FILE = "groups.properties"
 APPLYING_CLASS = files("graphalloc.stream.flink") / "java" / "SlotSharingGroups.java"
+GROUP_FILES = (GROUPS_FILE, APPLYING_CLASS.name)
 
 
 def write_groups(result: Simulation, folder: PathLike) -> "pd.DataFrame":
@@ -51,41 +51,31 @@ def write_groups(result: Simulation, folder: PathLike) -> "pd.DataFrame":
             "id": [vertex.id for vertex in layout.vertices],
         }
     )
-    write_group_files(folder, _keys(layout), [vertex.label for vertex in layout.vertices], groups)
+    changed = [vertex.label for vertex in layout.vertices if vertex.stated_parallelism]
+    settings = {}
+    if changed and layout.plan.startswith("REST"):
+        parallelism = {vertex.id: vertex.parallelism for vertex in layout.vertices}
+        count = int(layout.group_widths(groups).sum())
+        settings = Settings(parallelism, count, slots=1, version=layout.version).files()
+    texts = group_files(_keys(layout), [vertex.label for vertex in layout.vertices], groups)
+    write_files(folder, texts | settings, FILES + GROUP_FILES)
     write_csv(table, Path(folder) / "groups.csv")
-    write_files(folder, {})  # An earlier plan's settings would not fit these groups.
-    if changed := [vertex.label for vertex in layout.vertices if vertex.stated_parallelism]:
-        remedy = "Set it in the job"
-        if layout.plan.startswith("REST"):
-            count, version = (
-                int(layout.group_widths(groups).sum()),
-                result.graph.meta["flink"].get("version", ()),
-            )
-            parallelism = {vertex.id: vertex.parallelism for vertex in layout.vertices}
-            written = write_files(
-                folder, Settings(parallelism, count, slots=1, version=tuple(version)).files()
-            )
-            remedy = f"Apply it too, from {listed(written)}"
+    if changed:
+        remedy = f"Apply it too, from {listed(settings)}" if settings else "Set it in the job"
         message = f"the groups are for the costs file's parallelism of {listed(changed)}. {remedy}."
         warnings.warn(message, DataWarning, stacklevel=2)
     return table
 
 
-def write_group_files(folder: PathLike, keys: list[str], labels: list[str], groups: Indices) -> None:
-    """Write each vertex's group under its key, and the class that applies them."""
+def group_files(keys: list[str], labels: list[str], groups: Indices) -> dict[str, str]:
+    """The texts of `GROUP_FILES`: each vertex's group under its key, and the class that applies them."""
     lines = ["# Slot sharing groups, for SlotSharingGroups.apply.", f"version={VERSION}"]
     for key, label, group in zip(keys, labels, groups, strict=True):
         lines += [f"# {re.sub('[^ -~]', '?', label)}", f"{key}=group-{group}"]
-    write_text(Path(folder) / GROUPS_FILE, "\n".join(lines) + "\n")
-    write_text(Path(folder) / "SlotSharingGroups.java", APPLYING_CLASS.read_text(encoding="utf-8"))
-
-
-def remove_group_files(folder: Path) -> None:
-    """Remove what `write_group_files` wrote, and the folder if nothing else is in it."""
-    for path in filter(Path.is_file, (folder / GROUPS_FILE, folder / APPLYING_CLASS.name)):
-        path.unlink()
-    with suppress(OSError):
-        folder.rmdir()
+    return {
+        GROUPS_FILE: "\n".join(lines) + "\n",
+        APPLYING_CLASS.name: APPLYING_CLASS.read_text(encoding="utf-8"),
+    }
 
 
 def _keys(layout: Layout) -> list[str]:

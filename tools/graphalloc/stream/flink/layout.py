@@ -29,6 +29,7 @@ class _Vertex(msgspec.Struct):
 class _Meta(msgspec.Struct):
     plan: Text
     vertices: list[_Vertex]
+    version: tuple[Whole, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,7 @@ class Layout:
     """Which tasks of a graph belong to which Flink vertex."""
 
     plan: str
+    version: tuple[int, ...]
     vertices: list[_Vertex]
     widths: Indices
     vertex_of: Indices
@@ -57,7 +59,7 @@ class Layout:
                 raise InputError("its Flink vertices no longer match the operators. Read the job again.")
             vertex_of = np.repeat(np.arange(len(widths)), widths)
             subtask_of = np.arange(graph.n_operators) - (np.cumsum(widths) - widths)[vertex_of]
-            return cls(flink.plan, vertices, widths, vertex_of, subtask_of)
+            return cls(flink.plan, flink.version, vertices, widths, vertex_of, subtask_of)
 
     def group_widths(self, groups: Indices) -> Indices:
         """The slots that each group takes, given each vertex's group."""

@@ -1,6 +1,7 @@
 """A plan for a Flink job, and the ways to read and apply it."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,12 +12,12 @@ import numpy as np
 from graphalloc.stream.flink import plan_views
 from graphalloc.stream.flink.applying import Outcome, rescale
 from graphalloc.stream.flink.deployment import Deployer, Deployment, Limit
-from graphalloc.stream.flink.export import remove_group_files, write_group_files
+from graphalloc.stream.flink.export import GROUP_FILES, group_files
 from graphalloc.stream.flink.profiles.job import CORE_MIPS, FLINK_TRANSFER_IPB
 from graphalloc.stream.flink.profiles.profiler import POLL_SECONDS
 from graphalloc.stream.flink.profiles.tasks import expand
 from graphalloc.stream.flink.ranges import Range, ceiling_range, rate_range
-from graphalloc.stream.flink.settings import Settings, rescale_request, write_files
+from graphalloc.stream.flink.settings import FILES, Settings, rescale_request, write_files
 from graphalloc.stream.simulation import Simulation, simulate
 from graphalloc_core.errors import InputError
 from graphalloc_core.io.files import PathLike
@@ -178,14 +179,16 @@ class Plan:
             The names of the files and folders written.
         """
         written = write_files(folder, self._settings.files() if self.feasible else {})
-        inner = Path(folder).expanduser() / "with-groups"
+        inner, texts = Path(folder).expanduser() / "with-groups", {}
         if (grouped := self.with_groups) and grouped.feasible:
-            write_files(inner, grouped._settings.files())
             keys = [f"vertex.{id_}" for id_ in self.parallelism]
-            write_group_files(inner, keys, self.deployer.scaling.labels, grouped.after.groups)
+            texts = grouped._settings.files() | group_files(
+                keys, self.deployer.scaling.labels, grouped.after.groups
+            )
+        if write_files(inner, texts, FILES + GROUP_FILES):
             return [*written, inner.name]
-        write_files(inner, {})
-        remove_group_files(inner)
+        with suppress(OSError):  # It is absent, or holds files of the user's.
+            inner.rmdir()
         return written
 
     def apply(
@@ -222,7 +225,7 @@ class Plan:
         """
         scaling, growth = self.deployer.scaling, self.rate / self.deployer.scaling.rate
         settings = self._settings
-        doubt = self._range.doubt if self.feasible else self._best_range.hope
+        next_step = self._range.to_raise_low if self.feasible else self._best_range.to_lower_high
         vertices = [
             {
                 "id": scaling.job.vertices[v].id,
@@ -233,7 +236,7 @@ class Plan:
                 "busy": float(self.after.tasks.threads[v] * growth),
                 "hot_share": float(scaling.hot[v]),
                 "unmeasured": scaling.job.vertices[v].unmeasured or None,
-                "state_bytes": scaling.job.vertices[v].state_bytes,
+                "state_bytes": scaling.job.vertices[v].details.state_bytes,
                 "group": int(self.after.groups[v]),
             }
             for v in scaling.flink_order
@@ -251,7 +254,7 @@ class Plan:
             "catch_up_range": [self._catch_up(rate) for rate in self.max_rate_range[::-1]],
             "held_by_max_scale_down": self._could_shrink(growth),
             "verdict": self.verdict,
-            "measure_next": doubt if self.verdict == "uncertain" else None,
+            "measure_next": next_step if self.verdict == "uncertain" else None,
             "feasible": self.feasible,
             "changes": self.changes,
             "parallelism": self.parallelism,

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphalloc.stream.fields import amount, listed, whole
 from graphalloc.stream.flink.demand import read_profiles, true_input
-from graphalloc.stream.flink.deployment import Deployer, Deployment
+from graphalloc.stream.flink.deployment import Deployer
 from graphalloc.stream.flink.layout import Indices
 from graphalloc.stream.flink.plan_result import Plan
 from graphalloc.stream.flink.profiles.job import MAX_PARALLELISM, Job, Pattern
@@ -91,9 +91,9 @@ def plan(
     skew = HEAVY if strict else TYPICAL
     scaling = Scaling(read, growth, slots * MAX_TASK_MANAGERS, float(max_scale_down), skew)
     deployer = Deployer(scaling, float(own_cores), float(bandwidth_mbps))
-    groups = np.unique([vertex.group for vertex in read.vertices], return_inverse=True)[1]
+    groups = np.unique([vertex.details.group for vertex in read.vertices], return_inverse=True)[1]
     modelled = deployer.deploy(scaling.current, groups, max(1, usual.slots) if usual else slots)
-    before = _as_profiled(deployer, modelled)
+    before = deployer.as_profiled(modelled)
     most_state = float(max_state_gib or 0) * 2**30 or max(_state_memory(read), *before.state, *modelled.state)
 
     def plan_with(groups: Indices, *, has_curve: bool) -> Plan:
@@ -134,23 +134,6 @@ def _state_memory(job: Job) -> float:
     # Objects on the heap are larger than their serialised form. RocksDB slows down past its managed memory.
     is_on_heap = job.snapshot.state_backend.startswith(("HashMap", "Memory", "Fs", "hashmap"))
     return manager.heap_bytes / 2 if is_on_heap else manager.managed_bytes
-
-
-def _as_profiled(deployer: Deployer, modelled: Deployment) -> Deployment:
-    """The job where it ran, if the profile says; or else where it is `modelled` to."""
-    scaling, job = deployer.scaling, deployer.scaling.job
-    managers = {each.id: each for each in job.snapshot.taskmanagers}
-    hosts = [host for vertex in job.vertices for host in vertex.task_managers]
-    if len(hosts) != scaling.current.sum() or not managers:
-        return modelled
-    # A finished task's manager may be gone, and it adds no load anywhere.
-    hosts = [host if host in managers else next(iter(managers)) for host in hosts]
-    used, placement = np.unique(hosts, return_inverse=True)
-    slots, cores = managers[used[0]].slots, [managers[name].usable_cores for name in used]
-    balanced = job.snapshot.load_balance_mode == "TASKS"
-    return replace(
-        deployer.placed(modelled.tasks, modelled.groups, slots, balanced, cores, placement), observed=True
-    )
 
 
 def _groupings(found: Plan, groups: Indices) -> list[Indices]:

@@ -16,12 +16,12 @@ _LOAD_TEST = "profile the job at a rate nearer to the target"
 
 @dataclass(frozen=True)
 class Range:
-    """Records a second, and what to measure to raise the low end (`doubt`) or lower the high one (`hope`)."""
+    """Records a second, and what to measure to move each end inwards."""
 
     low: float
     high: float
-    doubt: str
-    hope: str
+    to_raise_low: str
+    to_lower_high: str
 
 
 def rate_range(
@@ -29,7 +29,7 @@ def rate_range(
 ) -> Range:
     """The range of a deployment's highest rate. One that `is_running` has carried the profiled rate."""
     scaling, loads = deployer.scaling, deployment.loads
-    lows, high, hope = _by_threads(scaling, deployment.tasks)
+    lows, high, step = _by_threads(scaling, deployment.tasks)
     cpu, link = 1 / max(1e-12, loads.cpu.max()), 1 / max(1e-12, loads.sent.max(), loads.received.max())
     lows[_LOAD_TEST] = min(lows.get(_LOAD_TEST, np.inf), min(cpu, link) / _DEVICE_ERROR)
     manager = scaling.job.snapshot.usual_manager
@@ -39,22 +39,22 @@ def rate_range(
     high = min(high, _DEVICE_ERROR * min(link, cpu * _cpu_overstatement(scaling)))
     doubt = min(lows, key=lows.__getitem__)
     low = min(deployment.growth, max(lows[doubt], is_running))
-    return Range(float(low * scaling.rate), float(max(high, deployment.growth) * scaling.rate), doubt, hope)
+    return Range(float(low * scaling.rate), float(max(high, deployment.growth) * scaling.rate), doubt, step)
 
 
 def ceiling_range(deployer: Deployer, by_devices: float | None) -> Range:
     """The range of the most that any parallelism gives, which is `by_devices` if a CPU or link sets it."""
     scaling = deployer.scaling
-    lows, high, hope = _by_threads(scaling, scaling.tasks(scaling.most))
+    lows, high, step = _by_threads(scaling, scaling.tasks(scaling.most))
     low, high = min(lows.values()) * scaling.rate, high * scaling.rate
     if by_devices is not None:
         low = min(low, by_devices / _DEVICE_ERROR)
-        high, hope = min(high, by_devices * _DEVICE_ERROR * _cpu_overstatement(scaling)), _LOAD_TEST
-    return Range(low, high, "", hope)
+        high, step = min(high, by_devices * _DEVICE_ERROR * _cpu_overstatement(scaling)), _LOAD_TEST
+    return Range(low, high, "", step)
 
 
 def _by_threads(scaling: Scaling, tasks: Tasks) -> tuple[dict[str, float], float, str]:
-    """The lowest growth under each doubt, by what would settle it; the highest; and its `hope`."""
+    """The lowest growth under each doubt, by what would settle it; the highest; and what would lower that."""
     vertices, margin = scaling.job.vertices, np.log(_THREAD_ERROR)
     typical = 1 / np.maximum(1e-12, tasks.threads)
     light, heavy = np.abs(np.log(tasks.busiest)).T

@@ -16,7 +16,8 @@ FILES = ("config.yaml", "settings.sql", "flinkdeployment.yaml", "flinkdeployment
 _SIGNATURE = "Written by graphalloc."
 # JSON has no comments, so a request is known by its shape.
 _IS_OURS = re.compile(
-    rb'(#|--) Written by graphalloc\.|\{\s*"\w+": \{\s*"parallelism": \{\s*"lowerBound": 1,'
+    rb"(#|--|//) Written by graphalloc|# Slot sharing groups, for "
+    rb'|\{\s*"\w+": \{\s*"parallelism": \{\s*"lowerBound": 1,'
 )
 _CHAINS = "Leave the job's default parallelism as it is: its chains and their ids depend on it."
 
@@ -55,20 +56,17 @@ class Settings:
         if odd := [id_ for id_ in self.parallelism if not re.fullmatch(r"\w+", id_, re.ASCII)]:
             raise InputError(f"{shown(odd[0])} is not an id that Flink gives. Use the job as Flink wrote it.")
         value = ",".join(f"{id_}:{tasks}" for id_, tasks in self.parallelism.items())
-        return {OVERRIDES: value} if self.rescales and not () < self.version < (1, 17) else {}
+        return {OVERRIDES: value} if self._can_rescale_since((1, 17)) else {}
 
     @property
     def cluster_options(self) -> dict[str, str]:
         """The options that need a restart of the cluster."""
-        options = {
-            "taskmanager.numberOfTaskSlots": self.slots,
-            "taskmanager.load-balance.mode": self.balances and "TASKS",
-            "jobmanager.scheduler": self.rescales
-            and self.version >= (2,)
-            and not self.is_adaptive
-            and "adaptive",
-        }
-        return {key: str(value) for key, value in options.items() if value}
+        options = {"taskmanager.numberOfTaskSlots": str(self.slots)} if self.slots else {}
+        if self.balances:
+            options["taskmanager.load-balance.mode"] = "TASKS"
+        if self.rescales and self.version >= (2,) and not self.is_adaptive:
+            options["jobmanager.scheduler"] = "adaptive"
+        return options
 
     @property
     def options(self) -> dict[str, str]:
@@ -77,45 +75,45 @@ class Settings:
 
     def files(self) -> dict[str, str]:
         """The text of each file that has something to change, by its name."""
-
-        def commented(mark: str, text: str, lines: list[str]) -> str:
-            note = f"{_CHAINS} {route_note(self.version)}" if self.rescales else ""
-            comment = textwrap.wrap(f"{_SIGNATURE} {text} {note}", 100, break_on_hyphens=False)
-            return "\n".join([*(f"{mark} {line}" for line in comment), *lines]) if lines else ""
-
-        def patch(text: str, options: dict[str, str], cores: float | None) -> str:
-            lines = ["  flinkConfiguration:", *(f'    {k}: "{v}"' for k, v in options.items())] * bool(
-                options
-            )
-            lines += ["  taskManager:", "    resource:", f"      cpu: {cores:g}"] if cores else []
-            return commented(
-                "#", f"A merge patch for a FlinkDeployment. {text}", ["spec:", *lines] * bool(lines)
-            )
-
-        size = counted(self.task_managers, "task manager") + (
-            f" of {self.cores:g} core(s)" if self.cores else ""
-        )
+        size = counted(self.task_managers, "task manager")
+        size += f" of {self.cores:g} core(s)" if self.cores else ""
         pairs = [f'{key}: "{value}"' for key, value in self.options.items()]
         statements = [f"SET '{key}' = '{value}';" for key, value in self.options.items() if key == OVERRIDES]
+        texts = {
+            "config.yaml": self._commented("#", f"Merge into config.yaml, and run {size}.", pairs),
+            "settings.sql": self._commented("--", "Run before the job's statements.", statements),
+        }
         # On Flink 2 the operator applies overrides only in place, which any other change prevents.
-        is_apart = self.version >= (2,) and self.rescales
-        cluster = patch("Apply it first, and wait until the job runs.", self.cluster_options, self.cores)
-        texts = (
-            commented("#", f"Merge into config.yaml, and run {size}.", pairs),
-            commented("--", "Run before the job's statements.", statements),
-            patch("Apply it alone, so that the operator rescales in place.", self.overrides, None)
-            if is_apart
-            else patch(f"It takes {size}; set no taskManager.replicas.", self.options, self.cores),
-            cluster if is_apart else "",
-            json.dumps(rescale_request(self.parallelism), indent=1)
-            * (self.rescales and not () < self.version < (1, 18)),
-        )
-        return {name: text + "\n" for name, text in zip(FILES, texts, strict=True) if text}
+        if self.version >= (2,) and self.rescales:
+            alone = "Apply it alone, so that the operator rescales in place."
+            first = "Apply it first, and wait until the job runs."
+            texts["flinkdeployment.yaml"] = self._patch(alone, self.overrides, None)
+            texts["flinkdeployment-first.yaml"] = self._patch(first, self.cluster_options, self.cores)
+        else:
+            advice = f"It takes {size}; set no taskManager.replicas."
+            texts["flinkdeployment.yaml"] = self._patch(advice, self.options, self.cores)
+        if self._can_rescale_since((1, 18)):
+            texts["rescale.json"] = json.dumps(rescale_request(self.parallelism), indent=1)
+        return {name: text + "\n" for name, text in texts.items() if text}
+
+    def _can_rescale_since(self, version: tuple[int, int]) -> bool:
+        return self.rescales and (not self.version or self.version >= version)
+
+    def _patch(self, advice: str, options: dict[str, str], cores: float | None) -> str:
+        lines = ["  flinkConfiguration:", *(f'    {k}: "{v}"' for k, v in options.items())] if options else []
+        lines += ["  taskManager:", "    resource:", f"      cpu: {cores:g}"] if cores else []
+        advice = f"A merge patch for a FlinkDeployment. {advice}"
+        return self._commented("#", advice, ["spec:", *lines]) if lines else ""
+
+    def _commented(self, mark: str, advice: str, lines: list[str]) -> str:
+        note = f"{_CHAINS} {route_note(self.version)}" if self.rescales else ""
+        comment = textwrap.wrap(f"{_SIGNATURE} {advice} {note}", 100, break_on_hyphens=False)
+        return "\n".join([*(f"{mark} {line}" for line in comment), *lines]) if lines else ""
 
 
-def write_files(folder: PathLike, texts: dict[str, str]) -> list[str]:
-    """Write these of `FILES`, remove an earlier plan's others, and return the names written."""
-    paths = [Path(folder).expanduser() / name for name in FILES]
+def write_files(folder: PathLike, texts: dict[str, str], names: tuple[str, ...] = FILES) -> list[str]:
+    """Write the texts, remove an earlier plan's files of the other `names`, and return the names written."""
+    paths = [Path(folder).expanduser() / name for name in names]
     # The folder may be Flink's own conf, or hold the user's own deployment.
     foreign = [path for path in paths if path.is_file() and not _IS_OURS.match(read_bytes(path))]
     if taken := [path for path in foreign if path.name in texts]:

@@ -24,11 +24,10 @@ def apply_counters(job: Job, activities: list[Activity], seconds: float) -> None
     read = np.maximum(read, np.array([each.running.any() for each in activities])[senders] / seconds)
 
     records, finished = np.bincount(receivers, read, len(activities)) * 1.0, []
-    pending = {vertex.id: vertex.pending_records for vertex in job.snapshot.vertices}
     for v, (vertex, each) in enumerate(zip(job.vertices, activities, strict=True)):
         if is_source := v not in receivers:
-            if pending[vertex.id] >= 0:
-                vertex.backlog = pending[vertex.id]
+            if vertex.details.pending_records >= 0:
+                vertex.backlog = vertex.details.pending_records
                 vertex.backlog_growth = float(np.nan_to_num(each.backlog_growth))
             vertex.rate_is_read = bool(each.source_records > 0)
             counted = each.source_records if vertex.rate_is_read else records_out[v]

@@ -22,23 +22,21 @@ def apply_cpu_time(job: Job, window: Window) -> None:
     """Split each vertex's busy time into CPU time and time on its thread, if the profile allows."""
     managers = {each.id: each for each in window.last.taskmanagers if window.cpu_seconds[each.id] >= 0}
     activities = [window.vertices[vertex.id] for vertex in job.vertices]
-    running = [
-        (position, task, vertex.task_managers[task] if len(vertex.task_managers) == len(each.spans) else "")
-        for position, (vertex, each) in enumerate(zip(job.vertices, activities, strict=True))
-        for task in np.flatnonzero(each.running).tolist()
-    ]
-    names = list(dict.fromkeys(name for _, _, name in running))
-    if not names or not set(names) <= set(managers):
+    hosts = [[task.taskmanager_id for task in vertex.details.subtasks] for vertex in job.vertices]
+    if any(a.running.any() and len(a.spans) != len(each) for a, each in zip(activities, hosts, strict=True)):
         return
-    row_of = {name: row for row, name in enumerate(names)}
+    running = [(v, task) for v, each in enumerate(activities) for task in np.flatnonzero(each.running)]
+    row_of = {name: row for row, name in enumerate(dict.fromkeys(hosts[v][task] for v, task in running))}
+    if not row_of.keys() <= managers.keys():
+        return
+    names, known = list(row_of), [np.where(np.isnan(each.rates), 0, each.rates) for each in activities]
     busy, traffic, spans = np.zeros((len(names), len(activities))), np.zeros(len(names)), np.ones(len(names))
-    known = [np.where(np.isnan(each.rates), 0, each.rates) for each in activities]
-    for position, task, name in running:
-        rates = known[position][task]
-        busy[row_of[name], position] += rates[BUSY]
-        traffic[row_of[name]] += rates[BYTES_IN] + rates[BYTES_OUT]
+    for v, task in running:
+        row, rates = row_of[hosts[v][task]], known[v][task]
+        busy[row, v] += rates[BUSY]
+        traffic[row] += rates[BYTES_IN] + rates[BYTES_OUT]
         # A task manager reports its own CPU time together with its tasks' counters.
-        spans[row_of[name]] = activities[position].spans[task]
+        spans[row] = activities[v].spans[task]
     if not busy.any():
         return
     cores = np.array([max(1.0, managers[name].cores) for name in names])

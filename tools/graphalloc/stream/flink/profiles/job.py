@@ -7,7 +7,7 @@ from enum import Enum, auto
 import numpy as np
 
 from graphalloc.stream.fields import shown
-from graphalloc.stream.flink.profiles.window import Snapshot
+from graphalloc.stream.flink.profiles.window import Snapshot, VertexDetails
 from graphalloc_core.errors import InputError
 from graphalloc_core.simulator.graph import Floats, StreamGraph
 
@@ -48,17 +48,15 @@ class Vertex:
         rate: For a source, records a second over all tasks.
         rate_is_read: Whether those are the records that the source reads, not those that leave its chain.
         splits: For a source, how many of its tasks can have something to read.
-        group: Its slot sharing group.
         stated_parallelism: The job's own parallelism, where a costs file gives another.
         is_assumed: Whether `cpu_seconds` is a guess.
         unmeasured: Why its busy time does not show its capacity; empty if it does.
         profiled_rate: The records a second that it took in the profile.
         backlog: For a source, the records that wait to be read.
         backlog_growth: How many more they become each second.
-        state_bytes: Its state in the last checkpoint.
         task_records: The records that each task took in the profile.
         task_busy: Each task's busy time in the profile, in any unit.
-        task_managers: Where each task ran.
+        details: What Flink reports of it: its slot sharing group, its state, and where each task ran.
     """
 
     id: str
@@ -71,7 +69,6 @@ class Vertex:
     rate_is_read: bool = False
     max_parallelism: int | None = None
     splits: int | None = None
-    group: str = ""
     stated_parallelism: int | None = None
     finished: bool = False
     is_assumed: bool = False
@@ -79,10 +76,9 @@ class Vertex:
     profiled_rate: float | None = None
     backlog: float | None = None
     backlog_growth: float = 0
-    state_bytes: float = 0
     task_records: Floats | None = None
     task_busy: Floats | None = None
-    task_managers: tuple[str, ...] = ()
+    details: VertexDetails = field(default_factory=lambda: VertexDetails(""))
 
     @property
     def thread_seconds(self) -> float:

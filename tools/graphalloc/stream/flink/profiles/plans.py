@@ -145,11 +145,9 @@ def _chain(node: _Node, known: VertexDetails) -> Vertex:
     chain = known.name or " -> ".join(_NUMBERED_OPERATOR.sub(r"\2[\1]", line) for line in lines if line)
     # After a rescale the plan can keep an old parallelism, so the running vertex's counts.
     tasks = known.parallelism if known.parallelism > 0 else _parallelism(node)
-    vertex = Vertex(node.id, chain, tasks, chain, splits=known.splits or None, group=known.group)
+    vertex = Vertex(node.id, chain, tasks, chain, splits=known.splits or None, details=known)
     vertex.unmeasured = ASYNCHRONOUS if _ASYNCHRONOUS.search(f"{chain} {node.description}") else ""
-    vertex.state_bytes = known.state_bytes
     vertex.max_parallelism = known.max_parallelism if known.max_parallelism >= max(1, tasks) else None
-    vertex.task_managers = tuple(task.taskmanager_id for task in known.subtasks)
     return vertex
 
 

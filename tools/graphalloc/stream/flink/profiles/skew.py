@@ -65,10 +65,7 @@ class Skew:
         # Beyond 128 parts in all, neighbouring key groups are sampled as one.
         most = max(16, 128 // len(self._records)) if units else 1
         self._parts = np.clip(np.rint(np.diff(self._ranges) * (units or 1)), 1, most).astype(int)
-        # The records and the busy time up to each profiled task, hot keys apart.
-        self._up_to = [
-            np.append(0, np.cumsum(each * (1 - self._hot))) for each in (self._records, self._busy)
-        ]
+        self._costs = np.repeat(self._busy / np.maximum(1e-12, self._records), self._parts)
         self._owners = tuple(self._ranges.tolist()), tuple(self._parts.tolist())
 
     def spread(self, tasks: int, quantile: float = TYPICAL) -> Spread:
@@ -76,7 +73,7 @@ class Skew:
         if self._counts is not None and tasks == len(self._counts):
             records, busy, busiest = self._counts, self._task_busy, (1.0, 1.0)
         else:
-            below, beyond = _edges(self._units, tasks, *self._owners)
+            edges, below, beyond = _edges(self._units, tasks, *self._owners)
             totals = self._loads.take(below, axis=0)
             totals *= beyond
             totals += self._cumulative.take(below, axis=0)
@@ -87,7 +84,9 @@ class Skew:
             peaks = samples.max(axis=0)
             order = peaks.argsort().tolist()
             light, chosen, heavy = [order[round(q * (len(order) - 1))] for q in (LIGHT, quantile, HEAVY)]
-            work = np.interp(totals[:, chosen], *self._up_to)  # A record costs what it did on its old task.
+            work = np.zeros(len(self._cumulative))
+            (self._loads[:, chosen] * self._costs).cumsum(out=work[1:])
+            work = np.interp(edges, np.arange(float(len(work))), work)
             records, busy = samples[:, chosen], work[1:] - work[:-1]
             if self.has_hot_key:
                 busy += np.bincount(owner, self._busy * self._hot, tasks)
@@ -141,11 +140,11 @@ class Skew:
 @lru_cache(4096)
 def _edges(
     units: int | None, tasks: int, ranges: tuple[float, ...], parts: tuple[int, ...]
-) -> tuple[np.ndarray, Floats]:
-    """Where each of so many tasks begins: after how many of the profiled tasks' parts, and a fraction."""
+) -> tuple[Floats, np.ndarray, Floats]:
+    """Where each task begins among the profiled tasks' parts; and that as a whole number and a fraction."""
     edges = np.interp(_ranges(units, tasks), ranges, np.cumsum((0, *parts)))
     below = np.minimum((edges + 1e-9).astype(int), sum(parts) - 1)
-    return below, (edges - below)[:, None]
+    return edges, below, (edges - below)[:, None]
 
 
 @cache

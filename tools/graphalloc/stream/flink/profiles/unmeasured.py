@@ -33,9 +33,8 @@ _NEARLY_IDLE = 0.1
 
 def mark_unmeasured(job: Job, activities: list[Activity], seconds: float) -> None:
     """Say of each running vertex why its capacity is unknown, if it is."""
-    meters = {vertex.id: vertex.meters for vertex in job.snapshot.vertices}
     for vertex, activity, inputs in zip(job.vertices, activities, job.inputs(), strict=True):
-        records, own = (vertex.profiled_rate or 0) * seconds, meters[vertex.id]
+        records, own = (vertex.profiled_rate or 0) * seconds, vertex.details.meters
         if vertex.finished:
             vertex.unmeasured = ""
         elif records < _FEW_RECORDS_A_TASK * vertex.parallelism:
