@@ -102,3 +102,15 @@ def test_clusters_that_groups_cannot_use(chain, cluster, message):
 def test_a_graph_from_elsewhere_is_refused():
     with pytest.raises(InputError, match="did not come from Flink"):
         place_groups(StreamGraph(("a",), [1], [], [], [], [], 1), Cluster(1))
+
+
+def test_writing_replaces_earlier_groups_but_not_a_class_that_the_user_changed(chain, tmp_path):
+    graph, out = chain([1, 1], [1, 1]), tmp_path / "out"
+    for placement in ([0, 0], [0, 1]):
+        write_groups(simulate(graph, Cluster(2), placement), out)
+    java = out / "SlotSharingGroups.java"
+    java.write_text("package mine;\n" + java.read_text())
+    with pytest.raises(InputError, match="SlotSharingGroups.java exists"):
+        write_groups(simulate(graph, Cluster(2), [0, 0]), out)
+    assert java.read_text().startswith("package mine;")
+    assert "group-1" in (out / "groups.properties").read_text()
