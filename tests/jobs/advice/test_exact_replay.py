@@ -4,7 +4,7 @@ import pytest
 
 from graphalloc import jobs
 from graphalloc.jobs import Advisor, backtest
-from graphalloc.jobs.models.forest import Forest
+from graphalloc.jobs.models import forest
 
 
 def as_exported_at(log, moment):
@@ -109,9 +109,9 @@ def test_the_stored_trees_predict_as_lightgbm_does():
     rows = rng.normal(size=(1000, 4)).astype(np.float32)
     labels = (rows.sum(axis=1) > 0).astype(float)
     rows[::3, 0] = np.nan
-    forest = Forest.fit(rows, labels, None, binary=True, seed=0, num_iterations=20)
+    trees = forest.fit(rows, labels, None, binary=True, seed=0, num_iterations=20)
     rows[::5, 1] = np.nan  # missing where training had none
-    np.testing.assert_array_equal(Forest.restored(forest.array()).score(rows), forest.score(rows))
+    np.testing.assert_array_equal(forest.score(np.asarray(trees), rows), forest.score(trees, rows))
 
 
 def test_the_promise_is_kept_on_a_real_trace(real_data):

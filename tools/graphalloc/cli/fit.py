@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     from graphalloc.jobs.advice.advisor import Advisor
     from graphalloc.jobs.advice.storage import refuse_to_replace_other_files
     from graphalloc.jobs.log import read_log
-    from graphalloc.jobs.models.registry import forecaster
+    from graphalloc.jobs.models.driver import Driver
 
     fixed = {
         name: value
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(
             "--model, --update-hours and --seed are fixed by the first fit. Leave them out, or fit anew."
         )
-    forecaster(fixed.get("model", "auto"))  # refuses an unknown name before the log is read
+    Driver(fixed.get("model", "auto"))  # refuses an unknown name before the log is read
     out = args.out or default_model()
     refuse_overwriting([out, args.publish], [*args.logs, *(args.limits or [])])
     refuse_to_replace_other_files(out)

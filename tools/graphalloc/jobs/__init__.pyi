@@ -11,9 +11,9 @@ from graphalloc.jobs.log import read_log as read_log
 from graphalloc.jobs.log import read_trace as read_trace
 from graphalloc.jobs.log import read_users as read_users
 from graphalloc.jobs.models.causal_gcn import CausalGCN as CausalGCN
+from graphalloc.jobs.models.driver import MODELS as MODELS
 from graphalloc.jobs.models.estimator import Estimator as Estimator
 from graphalloc.jobs.models.protocol import Forecaster as Forecaster
-from graphalloc.jobs.models.registry import MODELS as MODELS
 from graphalloc.jobs.pseudonyms import fitness_report as fitness_report
 from graphalloc.jobs.pseudonyms import pseudonymise as pseudonymise
 from graphalloc.jobs.scores import score as score

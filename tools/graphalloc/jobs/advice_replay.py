@@ -18,7 +18,7 @@ from graphalloc.jobs.history.schedule import period_s
 RECENT_MAX = "recent-max+20%"
 _SUMS = (
     *("jobs", "changed", "lowered", "raised", "killed", "core_hours", "core_hours_killed", "core_hours_lost"),
-    *("own_waste", "saved", "added_by_raises"),
+    *("own_waste", "saved"),
 )
 Columns = dict[str, np.ndarray]
 
@@ -47,9 +47,9 @@ def replay_advice(
         so on, and "recent-max+20%", which cuts to a fifth over the largest need of the last ten like jobs.
         `requested` and `advised` are seconds or MiB. The other columns add up over any group of jobs: the
         scored `jobs`; those `changed`, `lowered`, `raised` and `killed`; the `core_hours` of those changed,
-        `core_hours_killed`, and `core_hours_lost` before the kills; and `own_waste`, `saved` and
-        `added_by_raises`, in GiB-hours or in core-hours of limit. Waste is reserved minus used. A job that
-        would have been killed is charged its whole advised reservation and a rerun as first requested.
+        `core_hours_killed`, and `core_hours_lost` before the kills; and `own_waste` and `saved`, in
+        GiB-hours or in core-hours of limit. Waste is reserved minus used. A job that would have been killed
+        is charged its whole advised reservation and a rerun as first requested.
     """
     for coverage in coverages:
         check_coverage(coverage)
@@ -107,11 +107,7 @@ def _outcome(history: History, rows: np.ndarray, sizes: Sizes, resource: Resourc
     raised = completed & (given > asked) & ~lowered
     # Memory is held for as long as the job runs, and the moment of a memory kill is unknown.
     weight = jobs.cpus.astype(float) / 3600 if resource == "time" else hours / 1024 * np.fmax(jobs.spread, 1)
-    waste = {
-        "own_waste": asked - need,
-        "saved": np.where(killed, -given, asked - given),
-        "added_by_raises": np.maximum(given - asked, 0),
-    }
+    waste = {"own_waste": asked - need, "saved": np.where(killed, -given, asked - given)}
     return {
         "requested": asked,
         "advised": given,

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
-from graphalloc.jobs import forecast_plots
 from graphalloc.jobs.backtesting import backtest
+from graphalloc.jobs.forecast_plots import Palette, calibration_curve, plot_curves, roc_curve
 from graphalloc.jobs.history.encoding import in_submit_order
-from graphalloc.jobs.models.protocol import Forecaster
-from graphalloc.jobs.models.registry import forecaster
+from graphalloc.jobs.models.driver import Driver
+from graphalloc.jobs.models.protocol import RISKS, Forecaster
 from graphalloc.jobs.scores import on_scale, scored, what_happened
 from graphalloc_core.errors import DataWarning, InputError
 
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Mapper = Callable[[Callable[..., Any], list[dict[str, Any]]], Sequence[Any]]
-Palette = Mapping[str, str] | None
 
 
 def compare(
@@ -60,7 +60,7 @@ def compare(
     given = {label: model for label, model in models.items() if isinstance(model, pd.DataFrame)}
     wanted = {label: model for label, model in models.items() if not isinstance(model, pd.DataFrame)}
     for model in wanted.values():
-        forecaster(model)  # refuses a wrong one before any work is done
+        Driver(model)  # refuses a wrong one before any work is done
     shared = {"test_fraction": test_fraction, "refits": refits, "update_hours": update_hours, "seed": seed}
     calls = [{"log": log, "model": model, "coverage": None, **shared} for model in wanted.values()]
     results = mapper(backtest, calls) if mapper else [backtest(**call) for call in calls]
@@ -139,7 +139,9 @@ class Comparison:
         Returns:
             The axes.
         """
-        return forecast_plots.plot_roc(self._pairs(risk, palette), ax, palette)
+        ax = plot_curves(self._curves(roc_curve, risk, palette), ax, palette, "lower right", marker="")
+        ax.set(xlabel="false positive rate", ylabel="true positive rate")
+        return ax
 
     def plot_calibration(self, ax: Axes | None = None, palette: Palette = None, risk: str = "fail") -> Axes:
         """Draw how often jobs met a risk against the probability that each model gave them.
@@ -152,7 +154,9 @@ class Comparison:
         Returns:
             The axes.
         """
-        return forecast_plots.plot_calibration(self._pairs(risk, palette), ax, palette)
+        ax = plot_curves(self._curves(calibration_curve, risk, palette), ax, palette, "upper left")
+        ax.set(xlabel="forecast probability", ylabel="observed rate")
+        return ax
 
     def __repr__(self) -> str:
         return f"Comparison(models={list(self.tables)}, jobs={len(self.actual)})"
@@ -168,14 +172,12 @@ class Comparison:
         }
         return pd.concat(parts, names=["model"]).reset_index("model").reset_index(drop=True)
 
-    def _pairs(self, risk: str, palette: Palette) -> dict[str, pd.DataFrame]:
-        if risk not in ("fail", "timeout", "oom"):
+    def _curves(self, curve: Callable[..., np.ndarray], risk: str, palette: Palette) -> dict[str, np.ndarray]:
+        if risk not in RISKS:
             raise InputError(f"risk: {risk!r} is unknown. Choose 'fail', 'timeout' or 'oom'.")
-        known = self.actual[risk].notna()
+        actual = self.actual[risk].dropna()
         return {
-            label: pd.DataFrame(
-                {"actual": self.actual[risk], "forecast": table[risk].fillna(table[risk].mean())}
-            )[known]
+            label: curve(actual, table[risk].fillna(table[risk].mean()).loc[actual.index])
             for label, table in self.forecasts.items()
-            if risk in table and self.actual[risk].nunique() > 1 and (palette is None or label in palette)
+            if risk in table and actual.nunique() > 1 and (palette is None or label in palette)
         }

@@ -1,4 +1,4 @@
-"""Figures for forecasts. Each takes an optional `ax` and returns it."""
+"""Figures for forecasts."""
 
 from __future__ import annotations
 
@@ -13,34 +13,41 @@ from graphalloc.style import line_style
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Pairs = Mapping[str, pd.DataFrame]  # by model, the columns `actual` and `forecast`
 Palette = Mapping[str, str] | None
 
 _FEWEST_A_POINT, _STEP = 30, 0.01
 
 
-def plot_roc(models: Pairs, ax: Axes | None, palette: Palette) -> Axes:
-    """True against false positive rate, with a coin toss as a diagonal."""
-    ax = _diagonal(ax, "false positive rate", "true positive rate")
-    for model, jobs in models.items():
-        by_forecast = jobs.groupby("forecast")["actual"].agg(["sum", "count"])[::-1].cumsum()
-        hits, alarms = by_forecast["sum"], by_forecast["count"] - by_forecast["sum"]
-        curve = np.array([np.append(0, alarms / alarms.max()), np.append(0, hits / hits.max())])
-        # Only where the curve has moved on by a step, so that vector figures stay small.
-        moves = np.diff(curve.sum(axis=0) // _STEP) > 0
-        curve = curve[:, np.append(True, moves) | np.append(moves, True)]
-        ax.plot(*curve, **_style(model, palette, marker=""))
-    return _with_legend(ax, "lower right")
+def roc_curve(actual: pd.Series, forecast: pd.Series) -> np.ndarray:
+    """The false and the true positive rates."""
+    by_forecast = actual.groupby(forecast).agg(["sum", "count"])[::-1].cumsum()
+    hits, alarms = by_forecast["sum"], by_forecast["count"] - by_forecast["sum"]
+    curve = np.array([np.append(0, alarms / alarms.max()), np.append(0, hits / hits.max())])
+    # Only where the curve has moved on by a step, so that vector figures stay small.
+    moves = np.diff(curve.sum(axis=0) // _STEP) > 0
+    return curve[:, np.append(True, moves) | np.append(moves, True)]
 
 
-def plot_calibration(models: Pairs, ax: Axes | None, palette: Palette) -> Axes:
-    """The observed rate in each tenth of the forecast's range that holds enough jobs."""
-    ax = _diagonal(ax, "forecast probability", "observed rate")
-    for model, jobs in models.items():
-        tenths = jobs.groupby(np.minimum(jobs["forecast"] * 10, 9).astype(int))
-        means = tenths.mean()[tenths.size() >= _FEWEST_A_POINT]
-        ax.plot(means["forecast"], means["actual"], **_style(model, palette))
-    return _with_legend(ax, "upper left")
+def calibration_curve(actual: pd.Series, forecast: pd.Series) -> np.ndarray:
+    """The mean forecast and the observed rate in each tenth of the range that holds enough jobs."""
+    tenths = pd.concat([forecast, actual], axis=1).groupby(np.minimum(forecast * 10, 9).astype(int))
+    return tenths.mean()[tenths.size() >= _FEWEST_A_POINT].to_numpy().T
+
+
+def plot_curves(
+    curves: Mapping[str, np.ndarray], ax: Axes | None, palette: Palette, legend: Any, **style: str
+) -> Axes:
+    """Each model's curve in the unit square, with the diagonal. `legend` is the legend's place."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(figsize=(4.5, 4.5))[1]
+    ax.plot([0, 1], [0, 1], color="0.7", linewidth=0.8)
+    for model, curve in curves.items():
+        ax.plot(*curve, **_style(model, palette, **style))
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(loc=legend)
+    return ax
 
 
 def plot_intervals(
@@ -77,19 +84,3 @@ def plot_intervals(
 def _style(model: str, palette: Palette, **changes: str) -> dict[str, Any]:
     style = line_style(str(model)) | {"label": model, "markersize": 4} | changes
     return style | {"color": (palette or {}).get(model, style["color"])}
-
-
-def _diagonal(ax: Axes | None, across: str, up: str) -> Axes:
-    if ax is None:
-        import matplotlib.pyplot as plt
-
-        ax = plt.subplots(figsize=(4.5, 4.5))[1]
-    ax.plot([0, 1], [0, 1], color="0.7", linewidth=0.8)
-    ax.set(xlabel=across, ylabel=up)
-    return ax
-
-
-def _with_legend(ax: Axes, place: str) -> Axes:
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(loc=place)  # type: ignore[call-overload]
-    return ax

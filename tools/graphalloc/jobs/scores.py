@@ -109,12 +109,9 @@ def scored(
         truth, groups = actual[target].to_numpy()[known], actual[resample].to_numpy()[known]
         filled = [table[target].fillna(table[target].mean()).to_numpy()[known] for table in tables]
         statistic, arrays = _statistic(target, truth, filled)
-        value, low, high = bootstrap_interval(
-            statistic, *arrays, groups=groups, resamples=resamples, seed=seed
-        )
-        interval = (low, high) if np.ptp(groups) else (np.nan, np.nan)
+        found = bootstrap_interval(statistic, *arrays, groups=groups, resamples=resamples, seed=seed)
         metric, missing = "AUC" if target in RISK_COLUMNS else "R²", forecasts[target][known].isna().sum()
-        rows.append((target, metric, len(truth), value, *interval, missing))
+        rows.append((target, metric, len(truth), *found, missing))
     return pd.DataFrame(rows, columns=SCORE_COLUMNS)
 
 

@@ -6,11 +6,14 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
 from html import escape
+from itertools import chain
 from typing import Any
 
 from graphalloc_core.wording import counted, duration, printable, size
 
 JSON_VERSION = 1
+SHOW = {"time": duration, "memory": size}
+_Markup = Callable[[Any], list[str]]
 
 
 @dataclass(frozen=True)
@@ -92,25 +95,26 @@ class Advice:
         return {"version": JSON_VERSION, **content, **lists, "lines": self.lines}
 
     def __repr__(self) -> str:
-        paragraphs = [self._heading(), _aligned(self._amounts()), self._reasons()]
-        if self.lines:
-            paragraphs.append([self._promise(), *self.lines])
-        if self.similar_jobs:
-            paragraphs.append(["Similar earlier jobs:", *_aligned(self._evidence())])
-        paragraphs.append([f"Note: {note}" for note in self.notes])
+        paragraphs = self._paragraphs(prose=list, table=_aligned, code=list)
         return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
 
     def _repr_html_(self) -> str:
-        def prose(lines: list[str]) -> str:
-            return "".join(f"<p>{escape(printable(line))}</p>" for line in lines)
+        paragraphs = self._paragraphs(
+            prose=lambda lines: [f"<p>{escape(printable(line))}</p>" for line in lines],
+            table=_html_table,
+            code=lambda lines: ["<pre>", escape("\n".join(lines)), "</pre>"],
+        )
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(chain(*paragraphs))}</div>'
 
-        parts = [prose(self._heading()), _html_table(self._amounts()), prose(self._reasons())]
-        if self.lines:
-            parts += [prose([self._promise()]), "<pre>", escape("\n".join(self.lines)), "</pre>"]
-        if self.similar_jobs:
-            parts += [prose(["Similar earlier jobs:"]), _html_table(self._evidence())]
-        parts.append(prose([f"Note: {note}" for note in self.notes]))
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+    def _paragraphs(self, prose: _Markup, table: _Markup, code: _Markup) -> list[list[str]]:
+        return [
+            prose(self._heading()),
+            table(self._amounts()),
+            prose([f"{label}: {each.action} ({each.reason})." for label, each in self.changeable().items()]),
+            prose([self._promise()]) + code(self.lines) if self.lines else [],
+            prose(["Similar earlier jobs:"]) + table(self._evidence()) if self.similar_jobs else [],
+            prose([f"Note: {note}" for note in self.notes]),
+        ]
 
     def changeable(self) -> dict[str, ResourceAdvice]:
         """The advice on each thing that the job asks for, by its label."""
@@ -145,19 +149,13 @@ class Advice:
             return "Lines to paste:"  # nothing shows how much a killed job needs, so a raise has no promise
         return f"Lines to paste together, for {100 * self.coverage:g}% coverage:"
 
-    def _resources(self) -> list[tuple[str, ResourceAdvice, Callable[[float | None], str]]]:
-        return [("Time", self.time_s, duration), ("Memory", self.memory_mib, size)]
-
     def _amounts(self) -> list[list[str]]:
         rows = [["", "requested", "expected", "80% range", "advised"]]
-        for label, each, show in self._resources():
+        for label, each, show in ("Time", self.time_s, duration), ("Memory", self.memory_mib, size):
             span = f"{show(each.low)} to {show(each.high)}" if each.expected is not None else "-"
             span += " or more" * each.lower_bounds
             rows.append([label, show(each.requested), show(each.expected), span, show(each.advised)])
         return rows
-
-    def _reasons(self) -> list[str]:
-        return [f"{label}: {each.action} ({each.reason})." for label, each in self.changeable().items()]
 
     def _evidence(self) -> list[list[str]]:
         rows = [["job", "ended", "state", "CPUs", "time", "limit", "memory", "asked"]]
@@ -173,9 +171,6 @@ def stamp(seconds: float) -> str:
     return (datetime(1970, 1, 1) + timedelta(seconds=float(seconds))).isoformat(" ", "minutes")
 
 
-SHOW = {"time": duration, "memory": size}
-
-
 def _percent(share: float) -> str:
     return "<1%" if share < 0.005 else ">99%" if share >= 0.995 else f"{share:.0%}"
 
@@ -185,9 +180,9 @@ def _aligned(rows: list[list[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _html_table(rows: list[list[str]]) -> str:
+def _html_table(rows: list[list[str]]) -> list[str]:
     def row(cells: list[str], tag: str) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
     body = "".join(row(cells, "td") for cells in rows[1:])
-    return f"<table><thead>{row(rows[0], 'th')}</thead><tbody>{body}</tbody></table>"
+    return [f"<table><thead>{row(rows[0], 'th')}</thead><tbody>{body}</tbody></table>"]

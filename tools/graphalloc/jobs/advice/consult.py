@@ -13,10 +13,10 @@ from graphalloc.jobs.advice.evidence import Busy, Evidence
 from graphalloc.jobs.advice.reasons import Reasons, action
 from graphalloc.jobs.advice.state import Site
 from graphalloc.jobs.advice.submission import Change
-from graphalloc.jobs.history.cases import Cases
+from graphalloc.jobs.history.cases import cases_of
 from graphalloc.jobs.history.history import History
 from graphalloc.jobs.history.jobs import RESOURCES, STATES, Jobs, Resource
-from graphalloc.jobs.history.like import FEWEST_LIKE_JOBS, PEERS, like_rows
+from graphalloc.jobs.history.like import FEWEST_LIKE_JOBS, PEERS, LikeJobs
 from graphalloc.jobs.models.protocol import RISKS
 from graphalloc.jobs.slurm.request import Ask, Request
 from graphalloc.jobs.slurm.script import Script
@@ -28,7 +28,7 @@ def consult(site: Site, own: Jobs, script: Script, request: Request, user: str, 
     """The advice for one submission, from the shared part of a model and the user's own jobs."""
     history, now = History(own, site.summaries), np.array([site.facts.now])
     job = submission.as_job(site, own, request, user)
-    rows = like_rows(history, job, now, "outcome")[0][0]
+    rows = LikeJobs(history, job, now, "outcome").rows()[0]
     ended = own.take(rows[rows >= 0])
     seen = _with_script(Evidence.of(history, job, now), request, ended)
     if excluded := _is_excluded(site, request):
@@ -38,7 +38,7 @@ def consult(site: Site, own: Jobs, script: Script, request: Request, user: str, 
         )
 
     tolerances = calibration.tolerances(site.miss_rates, coverage)
-    fewest = _fewest(site, script, request, rule.size(seen, tolerances).amounts["memory"][0])
+    fewest = _fewest(site, script, request, rule.amount_for(seen, "memory", tolerances["memory"])[0])
     sizes = rule.size(seen, tolerances, fewest_cpus=fewest["cpus"], fewest_gpus=fewest["gpus"])
     reasons = Reasons(history, seen, sizes, tolerances)
     cpus, gpus = int(sizes.cpus[0]), int(np.fmin(sizes.gpus[0], request.gpus))
@@ -61,7 +61,7 @@ def consult(site: Site, own: Jobs, script: Script, request: Request, user: str, 
         said += notes.over_limit(site, seen, request, resource, sizes.amounts[resource][0])
     said += notes.namesakes(own, job, ended)
 
-    forecast = site.driver.predict(Cases.of(history, job, now))
+    forecast = site.driver.predict(cases_of(history, job, now))
     risks = [round(float(np.nan_to_num(forecast[risk][0])), 4) for risk in RISKS]
     edited = script.edited(changes)
     return Advice(

@@ -12,7 +12,7 @@ from graphalloc.jobs.history.granted import granted
 from graphalloc.jobs.history.history import History
 from graphalloc.jobs.history.jobs import RESOURCES, TIMEOUT, Jobs, Resource
 from graphalloc.jobs.history.keys import NUMBER
-from graphalloc.jobs.history.windows import gather, scope_key
+from graphalloc.jobs.history.windows import flagged, gather
 
 _MANY = 20  # like jobs, for a cut: the first runs of a new request must not hide what earlier ones needed
 _BATCH = 20_000
@@ -76,26 +76,28 @@ class Evidence:
     def of(cls, history: History, jobs: Jobs, now: np.ndarray) -> Evidence:
         """Look back from each job's `now`."""
         past, measured = history.jobs, history.measured
-        closest, level = like.like_rows(history, jobs, now, "need")
+        ended = like.LikeJobs(history, jobs, now, "need")
+        level = ended.level()
+        closest = ended.rows(level)
         named = (jobs.stem > 0) & (jobs.stem != NUMBER) & (level != like.SAME_LIMIT)
-        level = np.where(named, like.match_level(history, jobs, now, "need", _MANY), level)
-        rows = like.rows_at(history, jobs, now, "need", level)
-        started = like.rows_at(history, jobs, now, "start", level)
+        level = np.where(named, ended.level(_MANY), level)
+        rows, started = ended.rows(level), like.LikeJobs(history, jobs, now, "start").rows(level)
         # Without a name, older jobs are ever more likely to have run something else.
         rows[~named, like.RECENT :] = started[~named, like.RECENT :] = -1
         by_design = jobs.session | like.ends_at_limit(history, closest)
-        look = _Look(history, jobs, now, closest[:, : like.RECENT], rows, started, named, by_design)
+        look = _Look(ended, now, closest[:, : like.RECENT], rows, started, named, by_design)
         needs = {each: look.needs(each) for each in RESOURCES}
 
-        count, peers = (rows >= 0).sum(axis=1), _peers(history, jobs, now)
+        count = (rows >= 0).sum(axis=1)
+        peers = history.shared("peers", jobs, dict(like.peer_summary(history, jobs, now)))
         borrowed = like.peers_stand_in(jobs, count, peers)
         needs = {each: _or_peers(needs[each], borrowed, peers, each) for each in RESOURCES}
         sizes = (jobs.asked_time, past.asked_time), (jobs.asked_memory, past.asked_memory)
         growths = [own / largest(gather(their, rows)) for own, their in (*sizes, (jobs.cpus, past.cpus))]
         # A job on fewer cores could not show that it can use these.
-        telling = np.where(gather(past.cpus, rows) >= jobs.cpus[:, None], rows, -1)
-        telling = np.where(gather(measured.sampled & ~past.killed("memory"), rows) == 1, telling, -1)
-        hangs, timeouts = (gather(flag, closest[:, :8]) == 1 for flag in (measured.hung, past.killed("time")))
+        as_wide = gather(past.cpus, rows) >= jobs.cpus[:, None]
+        telling = np.where(as_wide & flagged(measured.sampled & ~past.killed("memory"), rows), rows, -1)
+        hangs, timeouts = (flagged(flag, closest[:, :8]) for flag in (measured.hung, past.killed("time")))
         tasks = largest(gather(past.tasks, rows))
         nodes = np.fmax(np.fmax(jobs.nodes, jobs.held_nodes), largest(gather(past.held_nodes, rows)))
         longest_limit, gpu_size = granted(history, jobs, now).T
@@ -139,8 +141,9 @@ def batches(rows: np.ndarray) -> list[np.ndarray]:
 
 @dataclass(frozen=True)
 class _Look:
-    history: History
-    jobs: Jobs
+    """Which like jobs answer which question, as rows of the history."""
+
+    ended: like.LikeJobs
     now: np.ndarray
     closest: np.ndarray  # these tell whether the request is too small
     rows: np.ndarray  # a cut rests on these
@@ -149,24 +152,23 @@ class _Look:
     by_design: np.ndarray
 
     def needs(self, resource: Resource) -> Needs:
-        history, rows, asked = self.history, self.rows, self.jobs.asked(resource)[:, None]
+        history, rows, asked = self.ended.history, self.rows, self.ended.jobs.asked(resource)[:, None]
         past, measured = history.jobs, history.measured
         need = gather(measured.need[resource], rows) * self._scale(rows, resource)
-        killed = gather(past.killed(resource), rows) == 1
-        full = gather(measured.is_full[resource], rows) == 1
+        killed, full = flagged(past.killed(resource), rows), flagged(measured.is_full[resource], rows)
         if resource == "memory":  # a job that is meant to run to its limit has shown all of it
             seen = (past.state == TIMEOUT) & measured.sampled & ~measured.unseen_nodes
-            full |= self.by_design[:, None] & (gather(seen, rows) == 1) & np.isfinite(need)
+            full |= self.by_design[:, None] & flagged(seen, rows) & np.isfinite(need)
 
         # A kill gives only a lower bound, but a retry that was given more shows the need itself.
-        wider = history.windows("name", self.jobs, self.now, "need").latest()
+        wider = self.ended.windows[like.OTHER_SIZE].latest()
         shown = np.fmin(measured.need[resource], past.asked(resource))
         retries = gather(np.where(measured.is_full[resource], shown, np.nan), wider)
 
-        short = like.falls_short(past, self.jobs, self.closest, resource)
-        short &= gather(measured.hung, self.closest) != 1
-        kills = short & (gather(past.killed(resource), self.closest) == 1)
-        latest = history.windows("request", self.jobs, self.now, "need").latest(1)[:, 0]
+        short = like.falls_short(past, self.ended.jobs, self.closest, resource)
+        short &= ~flagged(measured.hung, self.closest)
+        kills = short & flagged(past.killed(resource), self.closest)
+        latest = self.ended.windows[like.SAME_REQUEST].latest(1)[:, 0]
         # Without a name, the jobs that did not fit may have run another program.
         most = np.maximum((self.closest >= 0).sum(axis=1) / 2, 1)
         often = short.sum(axis=1) > np.where(self.named, 1, most)
@@ -178,33 +180,25 @@ class _Look:
             killed_at=largest(np.where(killed, gather(past.asked(resource), rows), np.nan)),
             retries=np.where((retries > asked) & self.named[:, None], retries, np.nan),
             kills=kills.sum(axis=1),
-            short=often | (gather(past.killed(resource), latest) == 1),
+            short=often | flagged(past.killed(resource), latest),
         )
 
     def _so_far(self, resource: Resource) -> np.ndarray:
         """What was used by the runs that started last, which may have failed, been requeued or be running."""
-        past, rows, now = self.history.jobs, self.started, self.now[:, None]
+        past, rows, now = self.ended.history.jobs, self.started, self.now[:, None]
         running = now - gather(past.start, rows)
         # One that has outlived its limit is a record whose end was lost.
         running = np.where((resource == "time") & (running <= gather(past.asked_time, rows)), running, np.nan)
-        ended = gather(self.history.measured.need[resource], rows)
+        ended = gather(self.ended.history.measured.need[resource], rows)
         return np.where(gather(past.end, rows) <= now, ended, running) * self._scale(rows, resource)
 
     def _scale(self, rows: np.ndarray, resource: Resource) -> np.ndarray:
         """The most that a like job's need can grow at this job's number of CPUs."""
-        cpus, theirs = self.jobs.cpus[:, None].astype(float), gather(self.history.jobs.cpus, rows)
+        cpus, theirs = self.ended.jobs.cpus[:, None].astype(float), gather(self.ended.history.jobs.cpus, rows)
         if resource == "memory":
             return np.maximum(cpus / theirs, 1)
-        busy = gather(self.history.measured.busy_cpus, rows)
+        busy = gather(self.ended.history.measured.busy_cpus, rows)
         return np.fmin(np.maximum(theirs / cpus, 1), 1 + busy / cpus)
-
-
-def _peers(history: History, jobs: Jobs, now: np.ndarray) -> dict[str, np.ndarray]:
-    """`like.peer_summary`, as a stored model has it: the last columns of its summary, in single precision."""
-    peers = dict(like.peer_summary(history, jobs, now))
-    if history.summaries is None:
-        return {name: column.astype(np.float32).astype(float) for name, column in peers.items()}
-    return dict(zip(peers, history.summary("peers", scope_key(jobs, "peers")).T[-len(peers) :], strict=True))
 
 
 def _or_peers(own: Needs, borrowed: np.ndarray, peers: dict[str, np.ndarray], resource: Resource) -> Needs:

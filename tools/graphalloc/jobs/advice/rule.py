@@ -46,16 +46,8 @@ def size(
     `retries` is for a workflow whose nth attempt gets n times the time and memory: how many attempts there
     are, and the share of tasks that the first should hold.
     """
-    jobs, settled = seen.jobs, may_cut(seen)
-    amounts = {}
-    for resource in RESOURCES:
-        asked = jobs.asked(resource)
-        wanted = round_up(_enough(seen, resource, tolerances[resource]), resource)
-        cut = settled & is_known(seen, resource) & (tolerances[resource] > 0) & ~(_SLACK * wanted > asked)
-        if resource == "time":
-            cut &= seen.named  # the runtimes of jobs that only share a request say little of the next
-        lowered = np.where(cut, wanted, asked)
-        amounts[resource] = np.where(is_short(seen, resource), _raised(seen, resource), lowered)
+    jobs = seen.jobs
+    amounts = {resource: amount_for(seen, resource, tolerances[resource]) for resource in RESOURCES}
 
     # On n cores or GPUs, a run takes at most its old time plus its CPU or GPU time over n (Brent's bound).
     limit = amounts["time"]
@@ -63,7 +55,7 @@ def size(
     longest = np.fmax(seen.longest_limit, jobs.asked("time"))
     room = longest / np.maximum(runtime, 1) - 1
     # Tasks that wait for each other, or for a free core, are not held to that bound.
-    single = settled & is_known(seen, "time") & ~seen.parallel & (tolerances["time"] >= 0)
+    single = _may_cut(seen) & is_known(seen, "time") & ~seen.parallel & (tolerances["time"] >= 0)
     cpus, slower = _fewer(jobs.cpus, seen.busy_cpus.most, single & ~(jobs.gpus > 0), room, fewest_cpus)
     fewest = np.maximum(gpus_for_memory(seen), fewest_gpus)
     gpus, slowest = _fewer(jobs.gpus, seen.busy_gpus.most, single, room, fewest)
@@ -76,13 +68,22 @@ def size(
     return Sizes(amounts, cpus, gpus)
 
 
+def amount_for(seen: Evidence, resource: Resource, tolerance: np.ndarray) -> np.ndarray:
+    """The time or memory to ask for on the same cores and GPUs."""
+    asked, wanted = seen.jobs.asked(resource), round_up(_enough(seen, resource, tolerance), resource)
+    cut = _may_cut(seen) & is_known(seen, resource) & (tolerance > 0) & ~(_SLACK * wanted > asked)
+    if resource == "time":
+        cut &= seen.named  # the runtimes of jobs that only share a request say little of the next
+    return np.where(is_short(seen, resource), _raised(seen, resource), np.where(cut, wanted, asked))
+
+
 def is_short(seen: Evidence, resource: Resource) -> np.ndarray:
     """Whether to ask for more. More time is no use to a job that hangs, or is meant to reach its limit."""
     short = seen.needs[resource].short & np.isfinite(seen.jobs.asked(resource))
     return short & ~(seen.by_design | seen.hung) if resource == "time" else short
 
 
-def may_cut(seen: Evidence) -> np.ndarray:
+def _may_cut(seen: Evidence) -> np.ndarray:
     """Jobs that were stopped early never showed their other needs, and a far larger request is new work."""
     return ~(is_short(seen, "time") | is_short(seen, "memory") | seen.hung | (seen.growth >= DELIBERATE))
 

@@ -15,7 +15,6 @@ from graphalloc.jobs.advice.state import Archive, Facts, Settings, Site, recalle
 from graphalloc.jobs.history.jobs import RESOURCES, ROW, Jobs
 from graphalloc.jobs.history.keys import user_key
 from graphalloc.jobs.models.driver import Driver
-from graphalloc.jobs.models.protocol import Storable
 from graphalloc.jobs.slurm.limits import Limits
 from graphalloc_core.errors import InputError
 from graphalloc_core.io.files import PathLike
@@ -75,14 +74,14 @@ def refuse_to_replace_other_files(path: PathLike) -> None:
 def shared_content(site: Site) -> tuple[Arrays, Metadata]:
     """What all users may read."""
     driver = site.driver
-    if driver.name is None or not isinstance(driver.forecaster, Storable):
+    if driver.name is None:
         raise InputError(
             "this advisor's forecaster is an object, and a model file holds no code. Advise from Python, or "
             "fit one of jobs.MODELS by name."
         )
     arrays = {f"site/risks/{resource}": risks for resource, risks in site.miss_rates.items()}
     if driver.fitted >= 0:
-        arrays |= {f"site/model/{name}": array for name, array in driver.forecaster.arrays().items()}
+        arrays |= {f"site/model/{name}": array for name, array in driver.forecaster.learnt.items()}
     for scope, (keys, table) in site.summaries.items():
         arrays |= {f"site/keys/{scope}": keys, f"site/summaries/{scope}": table}
     parts = {name: asdict(getattr(site, name)) for name in ("settings", "limits", "facts")}
@@ -100,21 +99,19 @@ def _content(site: Site, archive: Archive) -> tuple[Arrays, Metadata]:
 
 
 def _site(arrays: Arrays, metadata: Metadata) -> Site:
+    def under(folder: str) -> Arrays:
+        return {name.removeprefix(folder): array for name, array in arrays.items() if name.startswith(folder)}
+
     name, fitted = json.loads(metadata["model"])
     driver = Driver(name)
     driver.fitted = fitted
-    if fitted >= 0 and isinstance(driver.forecaster, Storable):
-        learnt = {
-            key.removeprefix("site/model/"): a for key, a in arrays.items() if key.startswith("site/model/")
-        }
-        driver.forecaster.restore(learnt)
-    scopes = [name.removeprefix("site/keys/") for name in arrays if name.startswith("site/keys/")]
+    driver.forecaster.learnt |= under("site/model/")
     return Site(
         Settings(**json.loads(metadata["settings"])),
         Limits(**json.loads(metadata["limits"])),
         driver,
         Facts(**json.loads(metadata["facts"])),
-        {scope: (arrays[f"site/keys/{scope}"], arrays[f"site/summaries/{scope}"]) for scope in scopes},
+        {scope: (keys, arrays[f"site/summaries/{scope}"]) for scope, keys in under("site/keys/").items()},
         {resource: arrays[f"site/risks/{resource}"] for resource in RESOURCES},
     )
 

@@ -53,7 +53,7 @@ def assess(log: pd.DataFrame) -> pd.DataFrame:
     # Jobs with one request share one answer.
     _, first, place = np.unique(scope_key(jobs, "request")[by_design], return_index=True, return_inverse=True)
     asked = jobs.take(np.flatnonzero(by_design)[first])
-    rows, _ = like.like_rows(history, asked, np.full(len(asked), np.inf), "need")
+    rows = like.LikeJobs(history, asked, np.full(len(asked), np.inf), "need").rows()
     by_design[by_design] = like.ends_at_limit(history, rows)[place] | jobs.session[by_design]
     flags = {
         "kind": scope_key(jobs, "name"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -36,36 +36,8 @@ class Cases:
     features: np.ndarray
     names: list[str]
 
-    @classmethod
-    def of(cls, history: History, jobs: Jobs, now: np.ndarray) -> Cases:
-        """Work out the features, once for identical jobs.
-
-        Args:
-            history: The log to look back on.
-            jobs: The jobs to describe.
-            now: For each, the last moment that it may know of.
-
-        Returns:
-            Their cases.
-        """
-        key = combine(scope_key(jobs, "request"), jobs.name, jobs.qos, jobs.in_array, now.view(np.uint64))
-        _, first, place = np.unique(key, return_index=True, return_inverse=True)
-        values, names = features(history, jobs.take(first), now[first])
-        return cls(history, jobs.requests(), now, values[place], names)
-
     def __len__(self) -> int:
         return len(self.now)
-
-    def take(self, rows: np.ndarray | slice) -> Cases:
-        """Some of the cases.
-
-        Args:
-            rows: Their places, a mask or a slice.
-
-        Returns:
-            Those cases.
-        """
-        return replace(self, jobs=self.jobs.take(rows), now=self.now[rows], features=self.features[rows])
 
     def column(self, name: str) -> np.ndarray:
         """One feature.
@@ -109,12 +81,20 @@ class Cases:
         return self.history.windows(scope, self.jobs, self.now).latest(depth)
 
 
+def cases_of(history: History, jobs: Jobs, now: np.ndarray) -> Cases:
+    """The jobs with their features, each as of its `now`. Those of identical jobs are worked out once."""
+    key = combine(scope_key(jobs, "request"), jobs.name, jobs.qos, jobs.in_array, now.view(np.uint64))
+    _, first, place = np.unique(key, return_index=True, return_inverse=True)
+    values, names = features(history, jobs.take(first), now[first])
+    return Cases(history, jobs.requests(), now, values[place], names)
+
+
 class Casebook:
     """The cases of a history's own jobs, each worked out when it is first wanted."""
 
     def __init__(self, history: History, period_s: float = 0) -> None:
         self.history, self.now = history, last_known(history.jobs, history.jobs.submit, period_s)
-        self._names = Cases.of(history, history.jobs.take(slice(0)), self.now[:0]).names
+        self._names = cases_of(history, history.jobs.take(slice(0)), self.now[:0]).names
         self._features = np.empty((len(self.now), len(self._names)), np.float32)
         self._known = np.zeros(len(self.now), bool)
 
@@ -122,7 +102,7 @@ class Casebook:
         """The jobs at `rows`."""
         jobs = self.history.jobs
         if len(new := rows[~self._known[rows]]):
-            self._features[new] = Cases.of(self.history, jobs.take(new), self.now[new]).features
+            self._features[new] = cases_of(self.history, jobs.take(new), self.now[new]).features
             self._known[new] = True
         return Cases(
             self.history, jobs.take(rows).requests(), self.now[rows], self._features[rows], self._names
@@ -149,17 +129,6 @@ class Past:
     def now(self) -> float:
         """The last moment that is known."""
         return float(self.moments[self.refit])
-
-    def as_of(self, refit: int) -> Past:
-        """Go back to an earlier refit.
-
-        Args:
-            refit: Its place among `moments`.
-
-        Returns:
-            The past as it was then.
-        """
-        return replace(self, refit=min(max(refit, 0), self.refit))
 
     def rows(self, outcome: str) -> np.ndarray:
         """Find the jobs to learn an outcome from.
@@ -197,33 +166,24 @@ class Past:
         """
         return self.casebook.cases(rows)
 
-    def importance(self, rows: np.ndarray) -> np.ndarray:
-        """Weigh jobs for training: a user's burst of one day counts for less, and so do old jobs.
+    def sample(self, outcome: str | np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """Draw training rows. A user's burst of one day counts for less, and so do old jobs.
 
         Args:
-            rows: The jobs, in ascending order.
+            outcome: An outcome's name, or the rows to draw from, in ascending order.
+            size: About how many to draw.
 
         Returns:
-            Their weights, with a mean of 1.
+            The rows, and their weights with a mean of 1.
         """
+        rows = (self.rows(outcome) if isinstance(outcome, str) else outcome)[-_LONGEST_MEMORY:]
+        if not len(rows):
+            return rows, np.empty(0)
         jobs = self.casebook.history.jobs
         days = combine(jobs.user[rows], jobs.submit[rows] // 86400)
         _, which, sizes = np.unique(days, return_inverse=True, return_counts=True)
         weights = np.minimum(1, 10 / sizes[which]) ** 0.5 * np.exp2(np.linspace(-2, 0, len(rows)))
-        return weights / weights.mean() if len(rows) else weights
-
-    def sample(self, outcome: str | np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """Draw training rows by their importance.
-
-        Args:
-            outcome: An outcome's name, or the rows to draw from.
-            size: About how many to draw.
-
-        Returns:
-            The rows and their weights.
-        """
-        rows = (self.rows(outcome) if isinstance(outcome, str) else outcome)[-_LONGEST_MEMORY:]
-        weights = self.importance(rows)
+        weights /= weights.mean()
         probability = np.minimum(1, weights * size / len(rows)) if len(rows) > size else np.ones(len(rows))
         drawn = np.random.default_rng([self.seed, self.refit]).random(len(rows)) < probability
         weights = (weights / probability)[drawn]

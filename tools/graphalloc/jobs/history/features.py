@@ -80,7 +80,8 @@ def _all_features(history: History, jobs: Jobs, now: np.ndarray) -> Columns:
         "weekday": (now // 86400 + 3) % 7,
     }.items()
 
-    summaries = {scope: _served_summary(history, scope, jobs, now) for scope in _STATISTICS}
+    summaries = {scope: _summary(history, scope, jobs, now) for scope in _STATISTICS}
+    summaries |= {scope: history.shared(scope, jobs, summaries[scope]) for scope in SHARED_SCOPES}
     for scope, summary in summaries.items():
         for name, column in summary.items():
             # The share of its request that the user takes, applied to this request, is a forecast in itself.
@@ -99,15 +100,6 @@ def _all_features(history: History, jobs: Jobs, now: np.ndarray) -> Columns:
     yield from zip([f"near_{name}" for name in (*_NEAR_OUTCOMES, "weight")], near.T, strict=True)
     for scope in ("user", "request"):
         yield from _close_features(history, scope, jobs, now)
-
-
-def _served_summary(history: History, scope: str, jobs: Jobs, now: np.ndarray) -> dict[str, np.ndarray]:
-    summary = _summary(history, scope, jobs, now)
-    if scope not in SHARED_SCOPES:
-        return summary
-    if history.summaries is None:
-        return {name: column.astype(np.float32).astype(float) for name, column in summary.items()}
-    return dict(zip(summary, history.summary(scope, scope_key(jobs, scope)).T, strict=True))
 
 
 def _summary(history: History, scope: str, jobs: Jobs, now: np.ndarray) -> dict[str, np.ndarray]:

@@ -49,6 +49,16 @@ class History:
         place, beyond = (np.searchsorted(known, keys, side) for side in ("left", "right"))
         return table[np.where(beyond > place, place, -1)].astype(float)
 
+    def shared(self, scope: str, jobs: Jobs, statistics: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Statistics of other users' jobs as a model file has them: in single precision, or from `summaries`.
+
+        They must be the scope's last ones, in their stored order.
+        """
+        if self.summaries is None:
+            return {name: column.astype(np.float32).astype(float) for name, column in statistics.items()}
+        stored = self.summary(scope, scope_key(jobs, scope)).T
+        return dict(zip(statistics, stored[-len(statistics) :], strict=True))
+
     def windows(self, scope: str, jobs: Jobs, now: np.ndarray, event: str = "end") -> Windows:
         """For each of `jobs`, the jobs of its scope that had met `event` by its `now`.
 

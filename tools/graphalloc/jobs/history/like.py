@@ -9,9 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from graphalloc.jobs.history.history import History
-from graphalloc.jobs.history.jobs import COMPLETED, FAILED, RESOURCES, TIMEOUT, Jobs, Resource
+from graphalloc.jobs.history.jobs import COMPLETED, FAILED, RESOURCES, Jobs, Resource
 from graphalloc.jobs.history.keys import NUMBER, stem_key
-from graphalloc.jobs.history.windows import DEPTH, Windows, gather
+from graphalloc.jobs.history.windows import DEPTH, Windows, flagged, gather
 
 Columns = Iterator[tuple[str, np.ndarray]]
 
@@ -28,31 +28,29 @@ _AGREEMENT = {"time": 4, "memory": 2.5}  # the largest need over the median
 _DAY_S, _CHAIN_DAYS = 86_400, 5
 
 
-def match_level(history: History, jobs: Jobs, now: np.ndarray, event: str, enough: int) -> np.ndarray:
-    """For each job, the narrowest of LEVELS with `enough` of its user's jobs that had met `event`."""
-    windows = [history.windows(scope, jobs, now, event) for scope in LEVELS[:PEERS]]
-    fits = [each.stop - each.first >= enough for each in windows]
-    fits[OTHER_SIZE] = windows[OTHER_SIZE].stop - windows[OTHER_SIZE].first >= FEWEST_LIKE_JOBS
-    # Some users name every job afresh, by number, sample or hash. Their jobs with the same limit stand in.
-    stems = np.sort(gather(history.jobs.stem >> np.uint64(12), windows[SAME_LIMIT].latest(RECENT)))
-    fits[SAME_LIMIT] = (1 + (np.diff(stems) > 0).sum(axis=1) >= _FRESH_NAMES) | (jobs.stem == NUMBER)
-    return np.select(fits, list(range(PEERS)), OTHER_SIZE)
+class LikeJobs:
+    """For each of some jobs, its user's own like jobs that had met `event` by its `now`."""
 
+    def __init__(self, history: History, jobs: Jobs, now: np.ndarray, event: str) -> None:
+        self.history, self.jobs = history, jobs
+        self.windows = [history.windows(scope, jobs, now, event) for scope in LEVELS[:PEERS]]
 
-def rows_at(history: History, jobs: Jobs, now: np.ndarray, event: str, level: np.ndarray) -> np.ndarray:
-    """[job, DEPTH]: the rows of each job's latest like jobs at its match level, newest first and then -1."""
-    rows = np.empty((len(jobs), DEPTH), int)
-    for number in np.unique(level):
-        here = level == number
-        order, first, stop = history.windows(LEVELS[number], jobs, now, event)
-        rows[here] = Windows(order, first[here], stop[here]).latest()
-    return rows
+    def level(self, enough: int = FEWEST_LIKE_JOBS) -> np.ndarray:
+        """The narrowest match level with `enough` of them."""
+        request, size, name, _ = (each.stop - each.first for each in self.windows)
+        # Some users name every job afresh, by number, sample or hash. Their jobs with one limit stand in.
+        stems = gather(self.history.jobs.stem >> np.uint64(12), self.windows[SAME_LIMIT].latest(RECENT))
+        afresh = (_distinct(stems) >= _FRESH_NAMES) | (self.jobs.stem == NUMBER)
+        fits = [request >= enough, size >= enough, name >= FEWEST_LIKE_JOBS, afresh]
+        return np.select(fits, list(range(PEERS)), OTHER_SIZE)
 
-
-def like_rows(history: History, jobs: Jobs, now: np.ndarray, event: str) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of each job's closest like jobs, and their match level."""
-    level = match_level(history, jobs, now, event, FEWEST_LIKE_JOBS)
-    return rows_at(history, jobs, now, event, level), level
+    def rows(self, level: np.ndarray | None = None) -> np.ndarray:
+        """[job, DEPTH]: the latest at each job's level, by default its closest; newest first and then -1."""
+        level, rows = self.level() if level is None else level, np.empty((len(self.jobs), DEPTH), int)
+        for number, (order, first, stop) in enumerate(self.windows):
+            here = level == number
+            rows[here] = Windows(order, first[here], stop[here]).latest()
+        return rows
 
 
 def peers_stand_in(jobs: Jobs, count: np.ndarray, peers: dict[str, np.ndarray]) -> np.ndarray:
@@ -67,7 +65,9 @@ def peers_stand_in(jobs: Jobs, count: np.ndarray, peers: dict[str, np.ndarray]) 
 def like_features(history: History, jobs: Jobs, now: np.ndarray, peers: dict[str, np.ndarray]) -> Columns:
     """The `like_` features. `peers` is `peer_summary`, which stands in where the user has too few."""
     past = history.jobs
-    rows, level = like_rows(history, jobs, now, "need")
+    alike = LikeJobs(history, jobs, now, "need")
+    level = alike.level()
+    rows = alike.rows(level)
     count = (rows >= 0).sum(axis=1)
     borrowed = peers_stand_in(jobs, count, peers)
     yield "like_level", np.where(borrowed, PEERS, level)
@@ -76,13 +76,13 @@ def like_features(history: History, jobs: Jobs, now: np.ndarray, peers: dict[str
     yield "like_age", np.log1p(now - gather(past.end, rows[:, 0]))
     yield "like_ends_at_limit", jobs.session | ends_at_limit(history, rows)
 
-    wider = history.windows("name", jobs, now, "need").latest()
+    wider = alike.windows[OTHER_SIZE].latest()
     for resource in RESOURCES:
         for name, column in _need(past, jobs, rows, wider, resource):
             theirs = peers.get(f"{resource}_{name}", column)
             yield f"like_{resource}_{name}", np.where(borrowed, theirs, column)
 
-    rows = like_rows(history, jobs, now, "outcome")[0][:, :RECENT]
+    rows = LikeJobs(history, jobs, now, "outcome").rows()[:, :RECENT]
     ran_out = {each: falls_short(past, jobs, rows, each) for each in RESOURCES}
     ran_out["time"] &= ~ran_out["memory"]
     state = gather(past.state, rows)
@@ -97,19 +97,18 @@ def like_features(history: History, jobs: Jobs, now: np.ndarray, peers: dict[str
 def peer_summary(history: History, jobs: Jobs, now: np.ndarray) -> Columns:
     """What the same program needed at the same size in the same account, where several users ran it."""
     rows = history.windows("peers", jobs, now, "need").latest()
-    users = np.sort(gather(history.jobs.user >> np.uint64(12), rows))
-    users = 1 + (np.diff(users) > 0).sum(axis=1)
+    users = _distinct(gather(history.jobs.user >> np.uint64(12), rows))
     rows = np.where(users[:, None] >= FEWEST_PEERS, rows, -1)
     yield "count", (rows >= 0).sum(axis=1)
     yield "users", users * (users >= FEWEST_PEERS)
     for resource in RESOURCES:
         needs = np.log1p(gather(history.measured.need[resource], rows))
-        bounds = gather(history.measured.is_full[resource], rows) != 1
+        bounds = ~flagged(history.measured.is_full[resource], rows)
         yield from ((f"{resource}_{name}", column) for name, column in _spread(needs, bounds))
 
 
 def _need(past: Jobs, jobs: Jobs, rows: np.ndarray, wider: np.ndarray, resource: Resource) -> Columns:
-    asked, killed = jobs.asked(resource)[:, None], gather(past.killed(resource), rows) == 1
+    asked, killed = jobs.asked(resource)[:, None], flagged(past.killed(resource), rows)
     needs = gather(past.need[resource], rows) * np.maximum(_scale(past, jobs, rows, resource), 1)
     yield from _spread(np.log1p(needs), killed)
     yield "last", np.log1p(needs[np.arange(len(needs)), np.isfinite(needs).argmax(axis=1)])
@@ -153,28 +152,26 @@ def _scale(past: Jobs, jobs: Jobs, rows: np.ndarray, resource: Resource) -> np.n
 
 def falls_short(past: Jobs, jobs: Jobs, rows: np.ndarray, resource: Resource) -> np.ndarray:
     """Whether each like job would have been killed at this job's request, on the most hopeful scaling."""
-    needs, asked = gather(past.need[resource], rows), jobs.asked(resource)[:, None]
+    needs, asked, their = past.need[resource], jobs.asked(resource)[:, None], past.asked(resource)
+    too_large = gather(needs, rows) * np.minimum(_scale(past, jobs, rows, resource), 1) > asked
     # A job that outlived its own limit shows that the limit is not enforced.
-    overran = (gather(past.state, rows) == COMPLETED) & (needs > gather(past.asked(resource), rows))
+    overran = flagged((past.state == COMPLETED) & (needs > their), rows)
     # Without a request to compare with, a kill stands as it is.
-    unbounded = np.isnan(asked) & np.isnan(gather(past.asked(resource), rows))
-    killed = gather(past.killed(resource), rows) == 1
-    return ((needs * np.minimum(_scale(past, jobs, rows, resource), 1) > asked) & ~overran) | (
-        unbounded & killed
-    )
+    unbounded = np.isnan(asked) & flagged(past.killed(resource) & np.isnan(their), rows)
+    return (too_large & ~overran) | unbounded
 
 
 def ends_at_limit(history: History, rows: np.ndarray) -> np.ndarray:
     """Whether like jobs run to their time limit by design, so that more time would only be used up too."""
     past, count = history.jobs, (rows >= 0).sum(axis=1)
-    timed_out = (gather(past.state, rows) == TIMEOUT) & (gather(history.measured.hung, rows) != 1)
+    timed_out = flagged(past.killed("time") & ~history.measured.hung, rows)
     timeouts = timed_out.sum(axis=1)
     # A session waits for its user, and keeps less than half a core busy.
     waiting = timed_out & (gather(history.measured.busy_cpus, rows) < 0.5)
     sessions = (waiting.sum(axis=1) >= 0.8 * timeouts) & (timeouts >= 0.4 * count)
     # Nobody lets the same limit kill every run day after day, unless each run hands over to the next.
-    days = np.sort(np.where(timed_out, gather(past.end, rows) // _DAY_S, np.nan))
-    chains = (1 + (np.diff(days) > 0).sum(axis=1) >= _CHAIN_DAYS) & (timeouts >= 0.9 * count)
+    days = np.where(timed_out, gather(past.end // _DAY_S, rows), np.nan)
+    chains = (_distinct(days) >= _CHAIN_DAYS) & (timeouts >= 0.9 * count)
     return (timeouts >= FEWEST_LIKE_JOBS) & (sessions | chains)
 
 
@@ -183,6 +180,11 @@ def quantiles(values: np.ndarray, levels: list[float]) -> np.ndarray:
     last = np.maximum(np.isfinite(values).sum(axis=1) - 1, 0)
     places = np.rint(np.outer(last, levels) + 1e-6).astype(int)
     return np.take_along_axis(np.sort(values), places, axis=1).T
+
+
+def _distinct(values: np.ndarray) -> np.ndarray:
+    """How many different known values each row has, and at least one."""
+    return 1 + (np.diff(np.sort(values)) > 0).sum(axis=1)
 
 
 def _recent_share(flags: np.ndarray, among: np.ndarray, decay: float) -> np.ndarray:

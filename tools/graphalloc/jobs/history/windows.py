@@ -75,7 +75,12 @@ def scope_key(jobs: Jobs, scope: str) -> np.ndarray:
 
 def gather(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`column[rows]` as floats, NaN where the row is -1."""
-    return np.where(rows >= 0, column[rows].astype(float), np.nan) if len(column) else rows * np.nan
+    return np.append(column, np.nan).take(rows)
+
+
+def flagged(flags: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`flags[rows]`, false where the row is -1."""
+    return np.append(flags, False).take(rows)
 
 
 def still_recalled(jobs: Jobs) -> np.ndarray:

@@ -1,7 +1,5 @@
 """`auto`: the refitted trees and a logistic regression, with risks that agree with the like jobs."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from graphalloc.jobs.history.cases import Cases, Past
@@ -18,25 +16,18 @@ _KILL_MARGIN, _ERROR_MARGINS = 1.0, (-2.0, 3.0)
 class Auto(RefittedTrees):
     """The risk of failure is the mean of the two models', and the trees divide it among its causes."""
 
-    logistic: np.ndarray | None = None
-
     def fit(self, past: Past) -> None:
         super().fit(past)
-        self.logistic = logistic.fit(past)
+        if (fitted := logistic.fit(past)) is not None:
+            self.learnt["logistic"] = fitted
 
     def predict(self, cases: Cases) -> Forecasts:
         found = super().predict(cases)
         fail = found.get("fail", np.zeros(len(cases)))
-        blend = fail if self.logistic is None else (fail + logistic.predict(self.logistic, cases)) / 2
+        fitted = self.learnt.get("logistic")
+        blend = fail if fitted is None else (fail + logistic.predict(np.asarray(fitted), cases)) / 2
         kills = {cause: blend * found.get(cause, 0) / np.maximum(fail, 1e-12) for cause in ("timeout", "oom")}
         return found | _held_to_like_jobs(blend - sum(kills.values()), kills, cases)
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        return super().arrays() | ({} if self.logistic is None else {"logistic": self.logistic})
-
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        super().restore({name: array for name, array in arrays.items() if name != "logistic"})
-        self.logistic = arrays.get("logistic")
 
 
 def _held_to_like_jobs(error: np.ndarray, kills: Forecasts, cases: Cases) -> Forecasts:

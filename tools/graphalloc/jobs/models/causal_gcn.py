@@ -32,7 +32,7 @@ class CausalGCN:
 
     edges: Mapping[str, int] = field(default_factory=_EDGES.copy)
     relational: bool = False
-    _learnt: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+    learnt: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if unknown := set(self.edges) - set(SCOPES):
@@ -67,7 +67,7 @@ class CausalGCN:
         inside = np.isin(senders, rows)
         edges = np.searchsorted(rows, senders[inside]), np.nonzero(inside)[0]
         known = {"known": ~np.isnan(departures).all(axis=0)}
-        self._learnt = train(weights, data, edges, int(rng.integers(2**31))) | scaling | known
+        self.learnt = train(weights, data, edges, int(rng.integers(2**31))) | scaling | known
 
     def predict(self, cases: Cases) -> Forecasts:
         """Forecast jobs, in NumPy.
@@ -78,31 +78,19 @@ class CausalGCN:
         Returns:
             An array for each target; none before the first fit.
         """
-        if not self._learnt:
+        if not self.learnt:
             return {}
         # Double precision, rounded afterwards, so that no job's result depends on the others in its batch.
-        x = _inputs(anchored_features(cases), self._learnt).astype(float)
-        found = outputs(self._learnt, x, *self._neighbours(cases)[1:]).astype(np.float32)
+        x = _inputs(anchored_features(cases), self.learnt).astype(float)
+        found = outputs(self.learnt, x, *self._neighbours(cases)[1:]).astype(np.float32)
         logits, levels = found[:, :RISK_OUTPUTS] + _odds(cases), found[:, RISK_OUTPUTS:] + _anchors(cases)
         risks = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)).T
         return {
             "fail": risks[1:].sum(axis=0),
             "timeout": risks[TIMEOUT - COMPLETED],
             "oom": risks[OUT_OF_MEMORY - COMPLETED],
-            **{name: levels[:, i] for i, name in enumerate(AMOUNTS) if self._learnt["known"][i]},
+            **{name: levels[:, i] for i, name in enumerate(AMOUNTS) if self.learnt["known"][i]},
         }
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        """What was learned, for a model file."""
-        return self._learnt
-
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Take up what was learned.
-
-        Args:
-            arrays: As `arrays` returned them.
-        """
-        self._learnt = dict(arrays)
 
     def _neighbours(self, cases: Cases) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """[job, edge]: the history's rows that link to each job, or -1; then `sent` and `shares`."""

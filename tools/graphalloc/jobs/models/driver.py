@@ -1,16 +1,31 @@
 """`Driver`: keeps a forecaster fitted and checks its answers. Backtests and advisors both ask through it."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from graphalloc.jobs.history.cases import Cases, Past
 from graphalloc.jobs.history.history import log_cpus
+from graphalloc.jobs.models.auto import Auto
+from graphalloc.jobs.models.causal_gcn import CausalGCN
 from graphalloc.jobs.models.last_five import LastFive
 from graphalloc.jobs.models.protocol import OUTCOMES, RISKS, SHARES, Forecaster, Forecasts
-from graphalloc.jobs.models.registry import forecaster
+from graphalloc.jobs.models.trees import PlainTrees, RefittedTrees
 from graphalloc_core.errors import InputError
 
+# Each keeps all that it has learnt in `learnt`, as arrays by name, which is what a model file holds of it.
+_BUILT_IN: dict[str, Callable[[], Forecaster]] = {
+    "auto": Auto,
+    "clustergcn": CausalGCN,
+    "relational": partial(CausalGCN, relational=True),
+    "refitted-trees": RefittedTrees,
+    "trees": PlainTrees,
+    "last-five": LastFive,
+}
+MODELS = tuple(_BUILT_IN)
 _LARGEST_AMOUNT = 50  # as log1p: more than the age of the universe in seconds
 
 
@@ -18,8 +33,21 @@ class Driver:
     """Until the forecaster has been fitted, which takes a hundred jobs, the last-five rule answers."""
 
     def __init__(self, model: str | Forecaster) -> None:
-        self.forecaster = forecaster(model)
+        """Drive a new forecaster of that name, or a copy of that object, which is left as it is."""
+        if isinstance(model, str):
+            if model not in MODELS:
+                raise InputError(f"model: {model!r} is unknown. Choose from {', '.join(MODELS)}.")
+        elif hasattr(model, "get_params"):
+            raise InputError(
+                f"model: {type(model).__name__} is a scikit-learn model. Wrap it, as in "
+                "jobs.Estimator(classifier=..., regressor=...)."
+            )
+        elif isinstance(model, type) or not isinstance(model, Forecaster):
+            raise InputError(
+                f"model: {model!r} is no forecaster. Give a name, or an object with fit and predict."
+            )
         self.name = model if isinstance(model, str) else None
+        self.forecaster: Any = _BUILT_IN[self.name]() if self.name else copy.deepcopy(model)
         self.fitted = -1  # the refit that answers rest on
 
     def fit(self, past: Past) -> None:

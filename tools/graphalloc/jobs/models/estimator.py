@@ -78,12 +78,8 @@ class Estimator:
         return found
 
     def _known_features(self, cases: Cases) -> list[str]:
-        if unknown := set(self.features or ()) - set(cases.names):
-            raise InputError(
-                f"features: {sorted(unknown)} are unknown. Choose from {', '.join(cases.names)}."
-            )
-        known = dict(zip(cases.names, ~np.isnan(cases.features).all(axis=0), strict=True))
-        return [name for name in self.features or cases.names if known[name]] or ["cpus"]
+        names = self.features or cases.names
+        return [name for name in names if not np.isnan(cases.column(name)).all()] or ["cpus"]
 
 
 def _matrix(cases: Cases, names: list[str]) -> np.ndarray:

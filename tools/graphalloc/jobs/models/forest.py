@@ -1,7 +1,7 @@
 """Boosted trees that can be stored as arrays: importing LightGBM takes longer than a whole answer may."""
 
-from __future__ import annotations
-
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,60 +18,55 @@ NODE = np.dtype(
 )
 # One thread: LightGBM's threads spin while they wait, which is ruinous on a busy login node.
 _FIXED = {"deterministic": True, "force_col_wise": True, "num_threads": 1, "verbose": -1}
-_CHUNK = 2048
 
 
-class Forest:
-    """A sum of trees. A node's `value` is its threshold or, in a leaf, its term. A leaf is its own child."""
+@dataclass
+class Trained:
+    """Trees fresh from training. LightGBM scores them, which is quicker on many jobs than their nodes are."""
 
-    def __init__(self, nodes: np.ndarray | None, booster: Any = None) -> None:
-        self._nodes, self._booster = nodes, booster
+    booster: Any
 
-    @classmethod
-    def fit(
-        cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, *, binary: bool, **settings: Any
-    ) -> Forest:
-        """Train with LightGBM's `settings`, with the same result on every run."""
-        if np.ptp(y) < 1e-6:
-            # With one class so far, the other is rare rather than impossible.
-            level = np.log((y.sum() + 0.5) / (len(y) - y.sum() + 0.5)) if binary else y[0]
-            return cls(np.array([(0, True, False, 0, 0, level)], NODE))
-        import lightgbm
+    @cached_property
+    def nodes(self) -> np.ndarray:
+        """A node's `value` is its threshold or, in a leaf, its term. A leaf is its own child."""
+        nodes: list[tuple] = []
+        for tree in self.booster.dump_model()["tree_info"]:
+            _flatten(tree["tree_structure"], nodes, root=True)
+        return np.array(nodes, NODE)
 
-        settings |= _FIXED | {"objective": "binary" if binary else "l2", "seed": settings["seed"] % 2**31}
-        return cls(None, lightgbm.train(settings, lightgbm.Dataset(x, y, weight=weights)))
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return self.nodes.view(np.uint8)
 
-    @classmethod
-    def restored(cls, array: np.ndarray) -> Forest:
-        """The forest whose `array` this is."""
-        return cls(array.view(NODE))
 
-    def array(self) -> np.ndarray:
-        """The nodes as bytes."""
-        if self._nodes is None:
-            nodes: list[tuple] = []
-            for tree in self._booster.dump_model()["tree_info"]:
-                _flatten(tree["tree_structure"], nodes, root=True)
-            self._nodes = np.array(nodes, NODE)
-        return self._nodes.view(np.uint8)
+Forest = Trained | np.ndarray  # the bytes of its nodes, as a model file holds them
 
-    def score(self, x: np.ndarray) -> np.ndarray:
-        """The amount for each row, or its log-odds."""
-        if self._booster is not None and len(x):
-            return np.asarray(self._booster.predict(x, raw_score=True, num_threads=1))
-        return np.concatenate([self._walk(x[at : at + _CHUNK]) for at in range(0, max(len(x), 1), _CHUNK)])
 
-    def _walk(self, x: np.ndarray) -> np.ndarray:
-        nodes = self.array().view(NODE)
-        place, each = np.tile(np.flatnonzero(nodes["root"]), (len(x), 1)), np.arange(len(x))[:, None]
-        while True:
-            node = nodes[place]
-            values = x[each, node["feature"]]
-            goes_left = np.where(np.isnan(values), node["missing_left"], values <= node["value"])
-            child = np.where(goes_left, node["left"], node["right"])
-            if not (child > place).any():
-                return node["value"].cumsum(axis=1)[:, -1]  # in LightGBM's order, so to the same last bit
-            place = np.maximum(child, place)
+def fit(x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, *, binary: bool, **settings: Any) -> Forest:
+    """Train with LightGBM's `settings`, with the same result on every run."""
+    if np.ptp(y) < 1e-6:
+        # With one class so far, the other is rare rather than impossible.
+        level = np.log((y.sum() + 0.5) / (len(y) - y.sum() + 0.5)) if binary else y[0]
+        return np.array([(0, True, False, 0, 0, level)], NODE).view(np.uint8)
+    import lightgbm
+
+    settings |= _FIXED | {"objective": "binary" if binary else "l2", "seed": settings["seed"] % 2**31}
+    return Trained(lightgbm.train(settings, lightgbm.Dataset(x, y, weight=weights)))
+
+
+def score(forest: Forest, x: np.ndarray) -> np.ndarray:
+    """The sum of the trees for each row: an amount, or log-odds."""
+    if isinstance(forest, Trained):
+        return np.asarray(forest.booster.predict(x, raw_score=True, num_threads=1))
+    nodes = forest.view(NODE)
+    place, each = np.tile(np.flatnonzero(nodes["root"]), (len(x), 1)), np.arange(len(x))[:, None]
+    while True:
+        node = nodes[place]
+        values = x[each, node["feature"]]
+        goes_left = np.where(np.isnan(values), node["missing_left"], values <= node["value"])
+        child = np.where(goes_left, node["left"], node["right"])
+        if not (child > place).any():
+            return node["value"].cumsum(axis=1)[:, -1]  # in LightGBM's order, so to the same last bit
+        place = np.maximum(child, place)
 
 
 def sigmoid(log_odds: np.ndarray) -> np.ndarray:

@@ -1,7 +1,5 @@
 """The last-five rule: the mean of the user's last five ended jobs with this request, else with any."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from graphalloc.jobs.history.cases import Cases, Past
@@ -12,20 +10,14 @@ class LastFive:
     """A user with no ended job gets the site's mean as of the last fit."""
 
     def __init__(self) -> None:
-        self.site_means = np.full(len(OUTCOMES), np.nan)
+        self.learnt = {"site_means": np.full(len(OUTCOMES), np.nan)}
 
     def fit(self, past: Past) -> None:
         known = [past.outcome(outcome, past.rows(outcome)) for outcome in OUTCOMES]
-        self.site_means = np.array([values.mean() if len(values) else np.nan for values in known])
+        self.learnt["site_means"] = np.array([values.mean() if len(values) else np.nan for values in known])
 
     def predict(self, cases: Cases) -> Forecasts:
         return {
             outcome: cases.first_known([f"request_{outcome}_mean5", f"user_{outcome}_mean5"], mean)
-            for outcome, mean in zip(OUTCOMES, self.site_means, strict=True)
+            for outcome, mean in zip(OUTCOMES, self.learnt["site_means"], strict=True)
         }
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {"site_means": self.site_means}
-
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        self.site_means = arrays["site_means"]

@@ -1,6 +1,5 @@
-"""What a forecaster is. The built-in ones meet these protocols as a user's own does."""
+"""What a forecaster is. The built-in ones meet this protocol as a user's own does."""
 
-from collections.abc import Mapping
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -39,14 +38,3 @@ class Forecaster(Protocol):
             An array for any of these keys. `fail`, and its parts `timeout` and `oom`, are probabilities.
             `runtime` and `memory` are `log1p` of seconds and MiB, should the job complete.
         """
-
-
-@runtime_checkable
-class Storable(Protocol):
-    """A forecaster that a model file can hold."""
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        """All that was learnt."""
-
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Take up what `arrays` gave."""

@@ -1,12 +1,13 @@
 """Gradient-boosted trees: the plain baseline, and an ensemble that is renewed as time passes."""
 
 import re
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from graphalloc.jobs.history.cases import Cases, Past
+from graphalloc.jobs.models import forest
 from graphalloc.jobs.models.anchors import anchor, anchored_features
 from graphalloc.jobs.models.forest import Forest, sigmoid
 from graphalloc.jobs.models.protocol import OUTCOMES, RISKS, SHARES, Forecasts
@@ -51,23 +52,17 @@ class PlainTrees:
     """Untuned LightGBM on the request and the user's recent outcomes."""
 
     def __init__(self) -> None:
-        self.forests: dict[str, Forest] = {}
+        self.learnt: dict[str, Forest] = {}
 
     def fit(self, past: Past) -> None:
         for outcome in OUTCOMES:
             if len(rows := _training_rows(past, outcome)[-_PLAIN_JOBS:]):
                 x, y = _plain(past.cases(rows)), past.outcome(outcome, rows)
-                self.forests[outcome] = Forest.fit(x, y, None, binary=outcome in RISKS, seed=past.seed)
+                self.learnt[outcome] = forest.fit(x, y, None, binary=outcome in RISKS, seed=past.seed)
 
     def predict(self, cases: Cases) -> Forecasts:
         x = _plain(cases)
-        return _with_causes({name: _answer(name, forest, x) for name, forest in self.forests.items()})
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {outcome: forest.array() for outcome, forest in self.forests.items()}
-
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        self.forests = {outcome: Forest.restored(array) for outcome, array in arrays.items()}
+        return _with_causes({name: _answer(name, trees, x) for name, trees in self.learnt.items()})
 
 
 class RefittedTrees:
@@ -81,41 +76,25 @@ class RefittedTrees:
     SHARES_BY_AGE = (0.4, 0.3, 0.2, 0.1)
 
     def __init__(self) -> None:
-        self.members: dict[int, dict[str, Forest]] = {}  # by refit
+        self.learnt: dict[str, Forest] = {}  # by "REFIT OUTCOME"
 
     def fit(self, past: Past) -> None:
-        refits = range(past.refit, -1, -1)[: len(self.SHARES_BY_AGE)]
-        self.members = {each: self.members.get(each) or _member(past.as_of(each)) for each in refits}
+        earlier, self.learnt = self.learnt, {}
+        for refit in range(past.refit, -1, -1)[: len(self.SHARES_BY_AGE)]:
+            kept = {key: trees for key, trees in earlier.items() if key.startswith(f"{refit} ")}
+            self.learnt |= kept or _member(replace(past, refit=refit))
 
     def predict(self, cases: Cases) -> Forecasts:
         main, found = (cases.features, anchored_features(cases)), {}
         for outcome in OUTCOMES:
-            inputs = main if outcome in _MAIN else (_narrow(cases, outcome),) * 2
-            answers = [
-                _answer(outcome, forests[outcome], inputs[anchored]) + anchored * anchor(cases, outcome)
-                for refit, forests in sorted(self.members.items(), reverse=True)
-                if outcome in forests
-                for anchored in [_is_anchored(refit, outcome)]
-            ]
+            inputs, answers = main if outcome in _MAIN else (_narrow(cases, outcome),) * 2, []
+            refits = [int(key.split()[0]) for key in self.learnt if key.endswith(f" {outcome}")]
+            for refit in sorted(refits, reverse=True):
+                trees, anchored = self.learnt[f"{refit} {outcome}"], _is_anchored(refit, outcome)
+                answers.append(_answer(outcome, trees, inputs[anchored]) + anchored * anchor(cases, outcome))
             if answers:
                 found[outcome] = np.average(answers, 0, self.SHARES_BY_AGE[: len(answers)])
         return _with_causes(found)
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {
-            f"{refit} {outcome}": forest.array()
-            for refit, forests in self.members.items()
-            for outcome, forest in forests.items()
-        }
-
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        groups: dict[str, dict[str, np.ndarray]] = {}
-        for key, array in arrays.items():
-            groups.setdefault(key.split()[0], {})[key.split()[1]] = array
-        self.members = {
-            int(refit): {outcome: Forest.restored(array) for outcome, array in group.items()}
-            for refit, group in groups.items()
-        }
 
 
 def _member(past: Past) -> dict[str, Forest]:
@@ -129,7 +108,7 @@ def _member(past: Past) -> dict[str, Forest]:
             fewest = int(np.clip(len(rows) // 100, 10, 40))
             if anchored and outcome == "runtime":
                 settings, fewest = _FOR_RUNTIME, max(fewest, len(rows) // 200)
-            forests[outcome] = Forest.fit(
+            forests[f"{past.refit} {outcome}"] = forest.fit(
                 anchored_features(cases) if anchored and outcome in _MAIN else x,
                 past.outcome(outcome, rows) - anchored * anchor(cases, outcome),
                 weights,
@@ -160,8 +139,8 @@ def _narrow(cases: Cases, outcome: str) -> np.ndarray:
     return cases.features[:, [bool(wanted.match(name)) for name in cases.names]]
 
 
-def _answer(outcome: str, forest: Forest, x: np.ndarray) -> np.ndarray:
-    return sigmoid(forest.score(x)) if outcome in RISKS else forest.score(x)
+def _answer(outcome: str, trees: Forest, x: np.ndarray) -> np.ndarray:
+    return sigmoid(forest.score(trees, x)) if outcome in RISKS else forest.score(trees, x)
 
 
 def _with_causes(found: Forecasts) -> Forecasts:
