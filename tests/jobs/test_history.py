@@ -2,7 +2,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from graphalloc.jobs.history import kernels
 from graphalloc.jobs.history.cases import Casebook
 from graphalloc.jobs.history.encoding import encode
 from graphalloc.jobs.history.history import History
@@ -92,10 +91,9 @@ def test_features_are_those_of_an_export_made_at_that_moment(log):
         np.testing.assert_array_equal(features_of(then).iloc[row], whole.iloc[row])
 
 
-def test_the_loops_give_the_same_compiled_or_not(log, monkeypatch):
-    compiled = features_of(log[:120])
-    monkeypatch.setattr(kernels, "_WORTH_COMPILING", 10**9)
-    pd.testing.assert_frame_equal(features_of(log[:120]), compiled, check_exact=True)
+def test_features_are_the_same_in_a_small_batch_whose_loops_are_not_compiled(log):
+    few = Casebook(History(encode(log))).cases(np.arange(0, len(log), 40))
+    np.testing.assert_array_equal(few.features, features_of(log).iloc[::40])
 
 
 def test_windows_match_a_plain_loop():

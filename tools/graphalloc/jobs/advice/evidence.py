@@ -100,7 +100,6 @@ class Evidence:
         hangs, timeouts = (flagged(flag, closest[:, :8]) for flag in (measured.hung, past.killed("time")))
         tasks = largest(gather(past.tasks, rows))
         nodes = np.fmax(np.fmax(jobs.nodes, jobs.held_nodes), largest(gather(past.held_nodes, rows)))
-        longest_limit, gpu_size = granted(history, jobs, now).T
         return cls(
             jobs=jobs,
             level=np.where(borrowed, like.PEERS, level),
@@ -117,8 +116,7 @@ class Evidence:
             parallel=(np.where(np.isnan(tasks), jobs.tasks, tasks) > 1) | (nodes != 1),
             farm=largest(gather(past.steps, rows)) > 1,
             gpu_memory=largest(gather(past.gpu_memory, rows)),
-            gpu_size=gpu_size,
-            longest_limit=longest_limit,
+            **history.shared("granted", jobs, granted(history, jobs, now)),
         )
 
     def killed_here(self, resource: Resource, killed: np.ndarray) -> Evidence:

@@ -8,7 +8,6 @@ import numpy as np
 
 from graphalloc.jobs.advice.calibration import TOLERANCES
 from graphalloc.jobs.advice.state import Archive, Settings, Site, site_of
-from graphalloc.jobs.history import granted
 from graphalloc.jobs.history.history import History
 from graphalloc.jobs.history.jobs import RESOURCES, ROW, TIMES, TRAITS, Jobs
 from graphalloc.jobs.history.keys import EMPTY_TEXT, combine
@@ -62,8 +61,8 @@ def from_second_version(arrays: Arrays, metadata: Metadata) -> tuple[Arrays, Met
         return kept, metadata
 
     kept |= {f"site/risks/{resource}": TOLERANCES[None] for resource in RESOURCES}
-    kept[f"site/keys/{granted.SCOPE}"] = np.empty(0, np.uint64)
-    kept[f"site/summaries/{granted.SCOPE}"] = np.full((1, 2), np.nan)
+    kept["site/keys/granted"] = np.empty(0, np.uint64)
+    kept["site/summaries/granted"] = np.full((1, 2), np.nan)
     parts = {name: json.loads(metadata[name]) for name in ("facts", "model", "archive") if name in metadata}
     parts["facts"]["clusters"], parts["model"] = [0], parts["model"][:2]
     parts.get("archive", {})["lacks_traits"] = True

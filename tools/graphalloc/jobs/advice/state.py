@@ -8,7 +8,6 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from graphalloc.jobs.advice.calibration import MissRates, miss_rates
-from graphalloc.jobs.history import granted
 from graphalloc.jobs.history.cases import Casebook, Past
 from graphalloc.jobs.history.features import shared_summaries
 from graphalloc.jobs.history.history import History, Summaries
@@ -103,10 +102,7 @@ def site_of(history: History, driver: Driver, settings: Settings, limits: Limits
         qos=_most_used_first(jobs.qos),
         clusters=_most_used_first(jobs.cluster),
     )
-    summaries = {
-        **shared_summaries(history, facts.now),
-        granted.SCOPE: granted.granted_summary(history, facts.now),
-    }
+    summaries = shared_summaries(history, facts.now)
     return Site(settings, limits, driver, facts, summaries, miss_rates(history, now, settings.period_s))
 
 

@@ -7,6 +7,7 @@ its submit time. Amounts are `log1p` of seconds or MiB; unknown is NaN.
 import numpy as np
 
 from graphalloc.jobs.history import kernels
+from graphalloc.jobs.history.granted import granted
 from graphalloc.jobs.history.history import History, Summaries, log_cpus, sizes_and_labels
 from graphalloc.jobs.history.jobs import Jobs
 from graphalloc.jobs.history.like import Columns, like_features, peer_summary
@@ -55,16 +56,19 @@ def features(history: History, jobs: Jobs, now: np.ndarray) -> tuple[np.ndarray,
 
 
 def shared_summaries(history: History, now: float) -> Summaries:
-    """All that a new job's features take from other users' jobs."""
+    """All that a new job's features and advice take from other users' jobs."""
     summaries = {}
-    for scope in SHARED_SCOPES:
+    for scope in (*SHARED_SCOPES, "granted"):
         keys, rows, counts = np.unique(scope_key(history.jobs, scope), return_index=True, return_counts=True)
         if scope == "peers":  # most are one job's, and too few to be summarised
             keys, rows = keys[counts > 2], rows[counts > 2]
         # The last query is from before any job, as one of an unknown key is.
         jobs, moments = history.jobs.take(np.append(rows, 0)), np.append(np.full(len(rows), now), -np.inf)
-        table = np.column_stack(list(_summary(history, scope, jobs, moments).values())).astype(np.float32)
-        known = table[:-1, 0] > 0
+        found = (
+            granted(history, jobs, moments) if scope == "granted" else _summary(history, scope, jobs, moments)
+        )
+        table = np.column_stack(list(found.values())).astype(np.float32)
+        known = table[:-1, 0] != 0  # a key with a count of no jobs needs no row
         summaries[scope] = keys[known], table[np.append(known, True)]
     return summaries
 

@@ -11,7 +11,7 @@ from graphalloc.jobs.history.jobs import COMPLETED, FAILED, OUT_OF_MEMORY, TIMEO
 from graphalloc.jobs.history.trust import Measured, measured
 from graphalloc.jobs.history.windows import HOURLY_SCOPES, Index, Windows, scope_key
 
-# For each of SHARED_SCOPES, its sorted keys and a row of statistics for each; one more row is for other keys.
+# For each shared scope, its sorted keys and a row of statistics for each; one more row is for other keys.
 Summaries = Mapping[str, tuple[np.ndarray, np.ndarray]]
 
 
@@ -35,19 +35,13 @@ class History:
 
     @cached_property
     def outcome_table(self) -> np.ndarray:
-        """The same as [job, outcome]."""
+        """`outcomes` as [job, outcome]."""
         return np.column_stack(list(self.outcomes.values()))
 
     @cached_property
     def traits(self) -> tuple[np.ndarray, np.ndarray]:
         """`sizes_and_labels` of every job."""
         return sizes_and_labels(self.jobs)
-
-    def summary(self, scope: str, keys: np.ndarray) -> np.ndarray:
-        """[job, statistic]: the rows of `summaries` for these keys."""
-        known, table = (self.summaries or {})[scope]
-        place, beyond = (np.searchsorted(known, keys, side) for side in ("left", "right"))
-        return table[np.where(beyond > place, place, -1)].astype(float)
 
     def shared(self, scope: str, jobs: Jobs, statistics: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Statistics of other users' jobs as a model file has them: in single precision, or from `summaries`.
@@ -56,7 +50,9 @@ class History:
         """
         if self.summaries is None:
             return {name: column.astype(np.float32).astype(float) for name, column in statistics.items()}
-        stored = self.summary(scope, scope_key(jobs, scope)).T
+        known, table = self.summaries[scope]
+        place, beyond = (np.searchsorted(known, scope_key(jobs, scope), side) for side in ("left", "right"))
+        stored = table[np.where(beyond > place, place, -1)].astype(float).T
         return dict(zip(statistics, stored[-len(statistics) :], strict=True))
 
     def windows(self, scope: str, jobs: Jobs, now: np.ndarray, event: str = "end") -> Windows:

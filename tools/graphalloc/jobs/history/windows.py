@@ -24,6 +24,7 @@ SCOPES = {
     "peers": _SIZE,
     "team": ("team",),
     "queue": ("queue", "qos"),
+    "granted": ("queue", "qos", "gpu_type"),
 }
 SHARED_SCOPES = ("peers", "team", "queue")  # these hold other users' jobs, so they are served as summaries
 # One job an hour stands for its user here, so that a burst of a thousand does not fill the window.
