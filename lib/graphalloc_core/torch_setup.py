@@ -12,7 +12,7 @@ def torch_device(name: str, also_try: Callable[[torch.device], object] | None = 
     """The device of this name. "auto" is a GPU if both torch and `also_try` can use one, and else the CPU."""
     try:
         device = torch.device("cuda" if name == "auto" else name)
-        if also_try is not None:
+        if also_try is not None and device.type != "cpu":
             also_try(device)
         torch.zeros(1, device=device).item()
     except Exception as error:  # Each build of torch and DGL has its own class for this.

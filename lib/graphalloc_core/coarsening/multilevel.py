@@ -282,9 +282,10 @@ def train_multilevel(
     train = [problem for problem in train if len(problem.traffic)]
     if not train:
         raise InputError("no graph in train has a stream. Give graphs with streams to collapse.")
-    device, seen = torch_device(settings.device), partial(features, all_features=settings.all_features)
+    seen = partial(features, all_features=settings.all_features)
     example = seen(train[0], load_unit(train[0]))
     chosen = partial(_torch_network, example, settings.width, settings.layers) if network is None else network
+    device = torch_device(settings.device, lambda gpu: build_network(chosen, GraphTensors.of(*example, gpu)))
     module = build_network(chosen, GraphTensors.of(*example, device), settings.seed)
     optimiser = torch.optim.AdamW(module.parameters(), fused=True)
     first = np.cumsum([0, *(len(problem.cpu) for problem in train)])

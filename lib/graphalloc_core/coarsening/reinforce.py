@@ -137,9 +137,11 @@ def train_coarsener(
         The weights, for `GreedyCoarsener`, and the curve, whose `training` is the mean on-policy reward.
     """
     check_run(settings, train, validation)
-    device = torch_device(settings.device)
-    policy = _make_policy(settings, network, initial, train[0]).to(device)
-    tensors = partial(graph_tensors, raw=hasattr(policy, "raw_features"), device=device)
+    policy = _make_policy(settings, network, initial, train[0])
+    raw = hasattr(policy, "raw_features")
+    example = partial(graph_tensors, train[0], raw)
+    device = torch_device(settings.device, lambda gpu: build_network(policy, example(device=gpu)))
+    policy, tensors = policy.to(device), partial(graph_tensors, raw=raw, device=device)
     graphs = [tensors(problem) for problem in train]
     optimiser = torch.optim.Adam(_parameter_groups(policy, settings.rate_by_width), fused=True)
     buffer = SampleBuffer(train, settings.buffer_size)
