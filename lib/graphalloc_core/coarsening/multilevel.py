@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from graphalloc_core.coarsening.checkpoints import checkpoint_path
-from graphalloc_core.coarsening.collapse import collapse
+from graphalloc_core.coarsening.collapse import collapse, collapse_pairs
 from graphalloc_core.coarsening.features import Features, batched, features, load_unit, with_pairs
 from graphalloc_core.coarsening.metis import metis
 from graphalloc_core.coarsening.packing import pack
@@ -37,7 +37,7 @@ Finish = Literal["never", "if few are left", "always"]
 # ---- The rounds
 
 MOST_ROUNDS = 100
-# The share of the groups that a round leaves: with more than three for each device, and near the end.
+# The least share of the groups that a round leaves: with more than three for each device, and near the end.
 _KEPT, _KEPT_NEAR_THE_END = 0.7, 0.85
 
 
@@ -77,9 +77,14 @@ class Coarsening:
         if not count:
             self.done = True
             return
-        kept = _KEPT if n > 3 * devices else _KEPT_NEAR_THE_END
-        left = 1 if len(self.levels) == self.rounds else min(n - 1, math.ceil(kept * n))
-        self.merges.append(collapse(self.candidates, np.argsort(-logits)[:count], groups=left))
+        best = (-logits).argsort()[:count]
+        if len(self.levels) == self.rounds:
+            merged = collapse(self.candidates, best)
+        elif n > 3 * devices:
+            merged = collapse(self.candidates, best, groups=min(n - 1, math.ceil(_KEPT * n)))
+        else:  # Two merges that are each good can overload a group that they share.
+            merged = collapse_pairs(self.candidates, best[: max(1, n - math.ceil(_KEPT_NEAR_THE_END * n))])
+        self.merges.append(merged)
         self._descend(self.levels[-1].contract(self.merges[-1]))
 
     def fork(self, level: int) -> Coarsening:
@@ -108,6 +113,7 @@ class Coarsening:
 def forward(
     weights: Mapping[str, Array],
     graph: Any,
+    dot: Callable[[Array, Array], Array],
     relu: Callable[[Array], Array],
     gather: Callable[[Array, Array], Array],
     scatter_mean: Callable[[Array, Array, int], Array],
@@ -120,10 +126,12 @@ def forward(
     """
 
     def linear(name: str, values: Array) -> Array:
-        return values @ weights[name]
+        return dot(values, weights[name])
 
     def affine(name: str, values: Array) -> Array:
-        return linear(name, values) + weights[f"{name}_bias"]
+        values = linear(name, values)
+        values += weights[f"{name}_bias"]
+        return values
 
     nodes, streams = relu(affine("nodes", graph.nodes)), relu(affine("streams", graph.streams))
     for layer in range(sum(name.startswith("sender") for name in weights)):
@@ -138,6 +146,11 @@ def forward(
             update += linear(f"outputs{layer}", scatter_mean(messages, graph.senders, len(nodes)))
             nodes = nodes + linear(f"node{layer}", relu(update))
     return affine("output", relu(affine("hidden", streams)))[:, 0]
+
+
+@njit
+def _relu(values: np.ndarray) -> np.ndarray:
+    return np.maximum(values, np.float32(0), values)
 
 
 @njit
@@ -159,9 +172,12 @@ def _torch_network(example: Features, width: int, layers: int) -> nn.Module:
         counts = torch.bincount(rows, minlength=n).clamp(min=1)
         return values.new_zeros(n, values.shape[1]).index_add_(0, rows, values) / counts[:, None]
 
+    def gather(values: Array, rows: Array) -> Array:
+        return values.index_select(0, rows)
+
     class Network(torch.nn.Module):
         def forward(self, graph: Any) -> Array:
-            return forward(self._parameters, graph, torch.relu_, lambda h, at: h.index_select(0, at), mean)
+            return forward(self._parameters, graph, torch.mm, torch.relu_, gather, mean)
 
     biased = ["nodes", "streams", "hidden", "output", *(f"stream{layer}" for layer in range(layers))]
     biased += [f"own{layer}" for layer in range(layers - 1)]
@@ -183,8 +199,8 @@ def multilevel_scorer(weights: Weights, network: StreamNetwork | None) -> Callab
     if network is None:
         if weights["multilevel_own_network"]:
             raise InputError("these weights are of a network of your own. Give it as `network`.")
-        relu, gather = lambda h: np.maximum(h, 0, out=h), partial(np.take, axis=0)
-        return lambda one: forward(parameters, seen(one.candidates, one.unit), relu, gather, scatter_mean)
+        operations = np.ndarray.dot, _relu, lambda values, rows: values.take(rows, 0), scatter_mean
+        return lambda one: forward(parameters, seen(one.candidates, one.unit), *operations)
 
     require("A network of your own", "torch")
     from graphalloc_core.coarsening.modules import GraphTensors, build_network, stream_logits

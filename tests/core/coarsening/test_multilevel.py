@@ -59,6 +59,19 @@ def test_a_round_collapses_the_best_positive_streams_until_its_share_is_left(cha
     assert one.done and len(one.levels) == 3
 
 
+def test_near_the_end_a_group_merges_only_once_in_a_round(chain):
+    one = Coarsening(replace(chain, devices=7, cpu_capacity=np.ones(7), link_capacity=np.ones(7)))
+    logits = -np.ones(len(one.candidates.traffic))
+    logits[[0, 1, 5, 9]] = (
+        4,
+        3,
+        2,
+        1,
+    )  # The best three are tried, and the second shares a group with the first.
+    one.advance(logits)
+    assert one.merges[0].tolist() == [0, 0, 1, 2, 3, 4, 4, *range(5, 18)]
+
+
 def test_the_last_round_collapses_every_positive_stream(chain):
     one = Coarsening(chain, rounds=1)
     one.advance(np.where(np.arange(19) == 9, -1.0, 1.0))

@@ -44,7 +44,14 @@ def test_a_pass_calls_the_partitioner_once_and_the_best_is_kept(overloaded, call
     assert found == pytest.approx(placed[0]) if calls == 1 else found >= placed[0] - 1e-12
 
 
-@pytest.mark.parametrize("method", [Coarsener(calls=1, partitioner=pack), stream.Method("coarsen-only")])
+@pytest.mark.parametrize(
+    "method",
+    [
+        Coarsener(calls=1, partitioner=pack),
+        Coarsener(calls=1, partitioner=pack, refine=True),
+        stream.Method("coarsen-only"),
+    ],
+)
 def test_one_pass_never_calls_the_simulator(overloaded, monkeypatch, method):
     problem = Problem.of(*overloaded)
     expected = method(problem)
@@ -61,6 +68,15 @@ def test_one_pass_of_the_shipped_model_beats_the_oracle_and_the_same_rounds_with
     study = stream.compare(rivals | {"oracle": "metis-oracle"}, instances(setting, "validation", 30))
     means = study.scores.groupby("method")["relative_throughput"].mean()
     assert means["shipped"] > 1.03 * means.drop("shipped").max()
+
+
+def test_refining_improves_on_one_pass_and_is_the_default_for_several():
+    cases = [Problem.of(*case) for case in instances("medium-10-heavy", "validation", 8)]
+    plain, refined, several = (
+        np.array([one.score(placer(one))[0] for one in cases])
+        for placer in (Coarsener(calls=1), Coarsener(calls=1, refine=True), Coarsener())
+    )
+    assert refined.mean() > 1.02 * plain.mean() and (several >= np.maximum(plain, refined) - 1e-12).all()
 
 
 def test_each_name_is_its_algorithm(overloaded):
@@ -94,6 +110,7 @@ def test_the_papers_method_has_its_own_name_and_takes_only_its_own_models(overlo
         {"partitioner": "metis"},
         {"partitioner": lambda problem, seed: [0]},
         {"threshold": np.nan},
+        {"refine": "yes"},
         {"network": dict},
     ],
 )

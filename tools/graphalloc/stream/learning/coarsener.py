@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from graphalloc_core.coarsening.modules import StreamNetwork
 
 # These figures were chosen on validation graphs.
-_THRESHOLD_FOR_PACKING = 2.0
+_THRESHOLD_FOR_PACKING, _THRESHOLD_FOR_REFINED_PACKING = 2.0, 1.0
 # A later pass repeats the best one's rounds until at most this many groups are left for each device.
 _FORK_GROUPS = 10
 _OFFSETS, _NOISE = (-1.5, 0.5), 0.6
@@ -44,25 +44,27 @@ class Coarsener:
     """A placer: the best of several passes, each a coarsening and one call of the partitioner.
 
     The first pass is greedy. Each later one takes up the best so far at one of its levels and goes on with
-    noise. Its groups are then split again level by level, and may change device as they do in `pack`.
-    With the defaults this is the method "coarsen+metis".
+    noise. With the defaults this is the method "coarsen+metis".
 
     Attributes:
         ranking: What scores the streams: "shipped", the weights from either trainer, or a file of them.
             The controls are "heavy-edge" or a `HeavyEdge`, "random", and "none" for no coarsening.
-        calls: The most passes. A single pass needs no call of the simulator, and more need one each.
+        calls: The most passes. A single pass needs no call of the simulator, and more need a few each.
         partitioner: Places the groups. With None, coarsening goes on until each device has one group.
         network: The `network` that the weights were trained with, if it was your own.
         threshold: The logit above which a stream collapses. By default 0, or 2 for a multilevel model
-            before `pack`, which places many small groups better than a few large ones.
+            before `pack`, which places many small groups better than a few large ones, or 1 if it refines.
+        refine: Whether a pass then splits its groups again, level by level, and lets them change device as
+            they do in `pack`. That needs no simulator either. By default only if there are several passes.
     """
 
     ranking: str | os.PathLike[str] | Weights | HeavyEdge = "shipped"
     _: KW_ONLY
-    calls: int = 16
+    calls: int = 3
     partitioner: Placer | None = metis
     network: StreamNetwork | None = None
     threshold: float | None = None
+    refine: bool | None = None
 
     def __post_init__(self) -> None:
         if not is_whole(self.calls) or self.calls < 1:
@@ -71,6 +73,8 @@ class Coarsener:
             raise InputError(f"partitioner is {self.partitioner!r}. Give a placer, such as Method('metis').")
         if not (self.threshold is None or (is_number(self.threshold) and math.isfinite(self.threshold))):
             raise InputError(f"threshold is {self.threshold!r}. Give a finite number.")
+        if not isinstance(self.refine, bool | None):
+            raise InputError(f"refine is {self.refine!r}. Give True or False.")
         named = isinstance(self.ranking, str) and self.ranking in ("shipped", *_CONTROLS)
         if isinstance(self.ranking, str | os.PathLike) and not named and os.path.splitext(self.ranking)[1]:
             object.__setattr__(self, "ranking", load_coarsener(self.ranking, network=self.network))
@@ -87,13 +91,13 @@ class Coarsener:
         rng, enough = np.random.default_rng(seed), max(1.0, problem.thread_load)
         problem = replace(problem, thread_load=0.0)
         best_pass = self._coarsened(Coarsening(problem, self._model[1]))
-        best = best_pass.lifted(self._partitioned(best_pass, seed))
+        best = self._placed(best_pass, seed)
         lowest = problem.worst_loads(best)[0] if self.calls > 1 else 0.0
         for _ in range(1, self.calls):
             if lowest <= enough:
                 break
             other = self._coarsened(best_pass.fork(_fork_level(best_pass, rng)), rng)
-            found = _refined(other, self._partitioned(other, int(rng.integers(2**31))))
+            found = self._placed(other, int(rng.integers(2**31)))
             if (worst := problem.worst_loads(found)[0]) < lowest:
                 lowest, best, best_pass = worst, found, other
         return best
@@ -110,6 +114,10 @@ class Coarsener:
         coarsening = self._coarsened(Coarsening(problem, self._model[1]))
         return coarsening.lifted(np.arange(len(coarsening.candidates.cpu), dtype=np.int32))
 
+    @property
+    def _refines(self) -> bool:
+        return self.calls > 1 if self.refine is None else self.refine
+
     @cached_property
     def _model(self) -> tuple[Scorer, int]:
         if isinstance(self.ranking, HeavyEdge):
@@ -121,7 +129,8 @@ class Coarsener:
     def _coarsened(self, coarsening: Coarsening, rng: np.random.Generator | None = None) -> Coarsening:
         (score, rounds), packed = self._model, self.partitioner is pack
         learned = isinstance(self.ranking, dict) or self.ranking == "shipped"
-        default = _THRESHOLD_FOR_PACKING if packed and learned and rounds > 1 else 0.0
+        for_packing = _THRESHOLD_FOR_REFINED_PACKING if self._refines else _THRESHOLD_FOR_PACKING
+        default = for_packing if packed and learned and rounds > 1 else 0.0
         offset = -(default if self.threshold is None else self.threshold)
         finish: Finish = (
             "never" if packed or rounds == 1 else "if few are left" if self.partitioner else "always"
@@ -133,11 +142,18 @@ class Coarsener:
             coarsening.advance(logits + rng.logistic(0, noise, len(logits)) if rng else logits, finish)
         return coarsening
 
-    def _partitioned(self, coarsening: Coarsening, seed: int) -> Ints:
+    def _placed(self, coarsening: Coarsening, seed: int) -> Ints:
         coarse = coarsening.levels[-1]
         if self.partitioner is None:  # Groups are left over after a single round, or where none are joined.
-            return coarsen_only(coarse, coarse.traffic)
-        return run_checked(self.partitioner, "partitioner", coarse, seed)
+            placement = coarsen_only(coarse, coarse.traffic)
+        else:
+            placement = run_checked(self.partitioner, "partitioner", coarse, seed)
+        if not self._refines:
+            return coarsening.lifted(placement)
+        refined = _refined(coarsening, placement)
+        # Refining lowers a sum over all loads, which now and then raises the highest.
+        worse = self.calls > 1 and coarsening.levels[0].worst_loads(refined) > coarse.worst_loads(placement)
+        return coarsening.lifted(placement) if worse else refined
 
 
 def _fork_level(coarsening: Coarsening, rng: np.random.Generator) -> int:
@@ -147,10 +163,11 @@ def _fork_level(coarsening: Coarsening, rng: np.random.Generator) -> int:
 
 
 def _refined(coarsening: Coarsening, placement: Ints) -> Ints:
-    """Undo the rounds, and at every second level let the groups choose their devices again."""
+    """Undo the rounds, and let the groups choose their devices again whenever their number has doubled."""
+    chosen = 0
     for level in reversed(range(len(coarsening.levels))):
-        if level % 2 == 0:
-            placement = pack(coarsening.levels[level], start=placement)
+        if len(placement) >= 2 * chosen or not level:
+            placement, chosen = pack(coarsening.levels[level], start=placement), len(placement)
         if level:
             placement = placement[coarsening.merges[level - 1]]
     return placement
