@@ -21,14 +21,13 @@ from graphalloc_core.coarsening.features import Features, batched, features, loa
 from graphalloc_core.coarsening.metis import metis
 from graphalloc_core.coarsening.packing import pack
 from graphalloc_core.errors import InputError, require
-from graphalloc_core.io.compiled import njit
 from graphalloc_core.simulator.placer import Placer, run_checked
 from graphalloc_core.simulator.problem import Problem
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from graphalloc_core.coarsening.loop import OnStep, Trained, Weights
+    from graphalloc_core.coarsening.loop import OnStep, Trained
     from graphalloc_core.coarsening.modules import StreamNetwork
 
 Array = Any  # NumPy's or torch's
@@ -148,23 +147,6 @@ def forward(
     return affine("output", relu(affine("hidden", streams)))[:, 0]
 
 
-@njit
-def _relu(values: np.ndarray) -> np.ndarray:
-    return np.maximum(values, np.float32(0), values)
-
-
-@njit
-def scatter_mean(values: np.ndarray, rows: np.ndarray, n: int) -> np.ndarray:
-    """The mean of the values that go to each of `n` rows."""
-    counts = np.bincount(rows, minlength=n)
-    mean = np.zeros((n, values.shape[1]), values.dtype)
-    for index, row in enumerate(rows):
-        share = np.float32(1 / counts[row])
-        for column in range(values.shape[1]):
-            mean[row, column] += share * values[index, column]
-    return mean
-
-
 def _torch_network(example: Features, width: int, layers: int) -> nn.Module:
     import torch
 
@@ -190,30 +172,6 @@ def _torch_network(example: Features, width: int, layers: int) -> nn.Module:
         if name in biased:
             setattr(network, f"{name}_bias", torch.nn.Parameter(torch.zeros(columns)))
     return network
-
-
-def multilevel_scorer(weights: Weights, network: StreamNetwork | None) -> Callable[[Coarsening], np.ndarray]:
-    """What gives a pass's candidates their logits. It needs torch only for a `network` of one's own."""
-    parameters = {name: array for name, array in weights.items() if not name.startswith("multilevel_")}
-    seen = partial(features, all_features=bool(weights["multilevel_all_features"]))
-    if network is None:
-        if weights["multilevel_own_network"]:
-            raise InputError("these weights are of a network of your own. Give it as `network`.")
-        operations = np.ndarray.dot, _relu, lambda values, rows: values.take(rows, 0), scatter_mean
-        return lambda one: forward(parameters, seen(one.candidates, one.unit), *operations)
-
-    require("A network of your own", "torch")
-    from graphalloc_core.coarsening.modules import GraphTensors, build_network, stream_logits
-
-    built: list[nn.Module] = []
-
-    def score(one: Coarsening) -> np.ndarray:
-        graph = GraphTensors.of(*seen(one.candidates, one.unit))
-        if not built:  # Lazy layers need a graph to take their sizes from.
-            built.append(build_network(network, graph, weights=parameters).requires_grad_(False))
-        return stream_logits(built[0], graph).numpy()
-
-    return score
 
 
 # ---- The training

@@ -4,14 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from graphalloc.stream.learning.multilevel_scorer import multilevel_scorer
 from graphalloc_core.coarsening.features import features, load_unit, with_pairs
 from graphalloc_core.coarsening.metis import metis, metis_oracle
-from graphalloc_core.coarsening.multilevel import (
-    Coarsening,
-    MultilevelSettings,
-    multilevel_scorer,
-    train_multilevel,
-)
+from graphalloc_core.coarsening.multilevel import Coarsening, MultilevelSettings, train_multilevel
 from graphalloc_core.coarsening.packing import pack
 from graphalloc_core.errors import InputError
 from graphalloc_core.simulator.problem import Problem

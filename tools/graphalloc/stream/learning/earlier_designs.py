@@ -12,9 +12,10 @@ from functools import lru_cache
 import numpy as np
 
 from graphalloc.stream.learning.heavy_edge import HeavyEdge
+from graphalloc.stream.learning.multilevel_scorer import scatter_mean
 from graphalloc_core.coarsening.collapse import collapse
 from graphalloc_core.coarsening.greedy import GreedyCoarsener
-from graphalloc_core.coarsening.multilevel import Coarsening, scatter_mean
+from graphalloc_core.coarsening.multilevel import Coarsening
 from graphalloc_core.simulator.problem import Problem
 
 # Each scale collapses streams above a traffic, into groups below a CPU load. A ladder's scales build on

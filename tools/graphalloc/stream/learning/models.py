@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphalloc.stream.learning.earlier_designs import imitation_scorer, level_logits
+from graphalloc.stream.learning.multilevel_scorer import multilevel_scorer
 from graphalloc_core.coarsening.checkpoints import read_arrays, write_arrays
 from graphalloc_core.coarsening.generator import generate_graph
 from graphalloc_core.coarsening.greedy import GreedyCoarsener
-from graphalloc_core.coarsening.multilevel import MOST_ROUNDS, Coarsening, multilevel_scorer
+from graphalloc_core.coarsening.multilevel import MOST_ROUNDS, Coarsening
 from graphalloc_core.errors import InputError
 from graphalloc_core.io.files import PathLike
 from graphalloc_core.simulator.cluster import Cluster
