@@ -75,15 +75,6 @@ def with_profiled_cores(args: argparse.Namespace, graph: "StreamGraph", cluster:
     return replace(cluster, mips=cores * CORE_MIPS)
 
 
-def place_for_flink(args: argparse.Namespace, graph: "StreamGraph", cluster: "Cluster") -> "PlacementResult":
-    """Stands in for `place` when --flink is given."""
-    from graphalloc.stream.flink import place_groups
-
-    return place_groups(
-        graph, cluster, args.method, time_limit=args.time_limit, steps=args.steps, seed=args.seed
-    )
-
-
 def write_outputs(args: argparse.Namespace, result: "PlacementResult") -> None:
     """Write the groups that --flink asks for, or say what a placement made without it lacks."""
     if args.flink:

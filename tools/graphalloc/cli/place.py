@@ -69,6 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from graphalloc import stream
+    from graphalloc.stream import flink
     from graphalloc.stream.views.explanation import operators_by_device
 
     _check_combination(args)
@@ -80,7 +81,8 @@ def run(args: argparse.Namespace) -> int:
     if sizing:
         result = sizing.result
     elif args.flink:
-        result = flink_options.place_for_flink(args, graph, cluster)
+        del options["constraints"]  # Refused beside --flink.
+        result = flink.place_groups(graph, cluster, args.method, **options)
     else:
         options["current"] = stream.read_placement(args.current) if args.current else None
         lost = [int(d) if d.isdecimal() and d not in (cluster.names or ()) else d for d in args.lost]
