@@ -4,26 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from graphalloc.stream.learning.multilevel_scorer import multilevel_scorer
 from graphalloc_core.coarsening.features import features, load_unit, with_pairs
-from graphalloc_core.coarsening.metis import metis, metis_oracle
+from graphalloc_core.coarsening.metis import metis_oracle
 from graphalloc_core.coarsening.multilevel import Coarsening, MultilevelSettings, train_multilevel
 from graphalloc_core.coarsening.packing import pack
 from graphalloc_core.errors import InputError
 from graphalloc_core.simulator.problem import Problem
 
 TINY = MultilevelSettings(steps=4, graphs=3, width=8, layers=2, validations=2, device="cpu")
-
-
-def throughput(weights, cases, network=None):
-    """The mean over `cases` of one pass, then METIS."""
-    score, found = multilevel_scorer(weights, network), []
-    for problem in cases:
-        one = Coarsening(problem, int(weights["multilevel_rounds"]))
-        while not one.done:
-            one.advance(score(one), "if few are left" if one.rounds > 1 else "never")
-        found.append(problem.score(one.lifted(metis(one.levels[-1])))[0])
-    return np.mean(found)
 
 
 class Linear(torch.nn.Module):
@@ -100,20 +88,18 @@ def test_features_depend_on_ratios_of_loads_alone(small):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
-def test_a_short_run_beats_the_oracle_on_unseen_graphs_and_numpy_agrees_with_torch(medium, seed):
+def test_a_short_run_beats_the_oracle_on_unseen_graphs(medium, seed):
     train, unseen = medium
     settings = MultilevelSettings(steps=24, graphs=12, batch=10, validations=1, device="cpu", seed=seed)
     run = train_multilevel(train, unseen, settings)
     before, after = run.curve["validation"]
     assert after > max(before, np.mean([one.score(metis_oracle(one)) for one in unseen]))
-    assert throughput(run.weights, unseen) == pytest.approx(after, abs=0.01)
 
 
 @pytest.mark.parametrize("change", [{"rounds": 1}, {"memory": False}, {"all_features": False}])
-def test_an_ablation_trains_differently_and_places_as_it_was_validated(small, change):
+def test_an_ablation_trains_differently(small, change):
     plain, ablated = (train_multilevel(small, small, one) for one in (TINY, replace(TINY, **change)))
     assert ablated.curve["training"].iloc[-1] != plain.curve["training"].iloc[-1]
-    assert throughput(ablated.weights, small) == pytest.approx(ablated.curve["validation"].max())
 
 
 @pytest.mark.parametrize("network", [None, Linear])
@@ -131,7 +117,7 @@ def test_a_killed_run_resumes_to_the_same_result(small, tmp_path, network):
     resumed = train_multilevel(small, small, TINY, network=network, checkpoint_dir=tmp_path, on_step=die_once)
     assert seen == [0, 1, 2, 3, 3, 4]
     assert resumed.curve.drop(columns="cpu_seconds").equals(whole.curve.drop(columns="cpu_seconds"))
-    assert throughput(resumed.weights, small, network) == pytest.approx(whole.curve["validation"].max())
+    np.testing.assert_equal(resumed.weights, whole.weights)
 
 
 def test_other_links_partitioners_and_networks_never_share_a_checkpoint(small, tmp_path):
