@@ -84,6 +84,8 @@ class Cells:
         if name not in self:
             return np.full(len(self), np.nan)
         codes, distinct = self._encoded(name)
+        if len(distinct) == 1 and not distinct[0].as_py():  # As are a step's fields in the rows of jobs.
+            return np.full(len(self), np.nan)
         parsed = parser(distinct, *arguments).take(codes)
         return self._checked(name, parsed, "Check the list of columns and the delimiter.", enough=5)
 

@@ -63,21 +63,23 @@ def _sections(shape: Shape | None, heading: str, reading: Reading) -> Iterator[t
             line, text, shape = line + count_lines(text[:stop]), text[stop:], new_shape
             if isinstance(shape, Layout):
                 shape = with_optional_last(shape, text[: 2**16].split(b"\n")[:-1], share=0.5)
-        if shape and following and (cut := _row_boundary(text, shape)):
+        # Seeing that the next block begins a row spares copying this one. A header must wait for its rule.
+        below = b"" if found else following[: following.find(b"\n")]
+        if shape and following and (cut := _row_boundary(text, below, shape)):
             yield line, text[:cut], shape
             line, text = next_line - count_lines(text[cut:]), text[cut:]
     if shape and text:
         yield line, text, shape
 
 
-def _row_boundary(text: bytes, shape: Shape) -> int:
+def _row_boundary(text: bytes, below: bytes, shape: Shape) -> int:
     """The last place where the text can end without dividing a row that spans lines."""
-    stop, later = text.rfind(b"\n"), b""
+    stop = text.rfind(b"\n")
     for _ in range(4 * MAX_LINES_A_ROW):
         start = text.rfind(b"\n", 0, max(stop, 0)) + 1
-        if stop < 0 or shape.are_two_rows(text[start:stop], later):
+        if stop < 0 or shape.are_two_rows(text[start:stop], below):
             break
-        stop, later = start - 1, text[start:stop]
+        stop, below = start - 1, text[start:stop]
     return stop + 1
 
 
