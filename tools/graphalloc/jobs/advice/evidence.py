@@ -12,7 +12,7 @@ from graphalloc.jobs.history.granted import granted
 from graphalloc.jobs.history.history import History
 from graphalloc.jobs.history.jobs import RESOURCES, TIMEOUT, Jobs, Resource
 from graphalloc.jobs.history.keys import NUMBER
-from graphalloc.jobs.history.windows import flagged, gather
+from graphalloc.jobs.history.windows import Windows, flagged, gather
 
 _MANY = 20  # like jobs, for a cut: the first runs of a new request must not hide what earlier ones needed
 _BATCH = 20_000
@@ -85,8 +85,10 @@ class Evidence:
         # Without a name, older jobs are ever more likely to have run something else.
         rows[~named, like.RECENT :] = started[~named, like.RECENT :] = -1
         by_design = jobs.session | like.ends_at_limit(history, closest)
-        look = _Look(ended, now, closest[:, : like.RECENT], rows, started, named, by_design)
-        needs = {each: look.needs(each) for each in RESOURCES}
+        alike = _LikeRows(
+            history, jobs, now, ended.windows, closest[:, : like.RECENT], rows, started, named, by_design
+        )
+        needs = {each: alike.needs(each) for each in RESOURCES}
 
         count = (rows >= 0).sum(axis=1)
         peers = history.shared("peers", jobs, dict(like.peer_summary(history, jobs, now)))
@@ -105,7 +107,7 @@ class Evidence:
             level=np.where(borrowed, like.PEERS, level),
             rows=rows,
             count=np.where(borrowed, peers["count"], count),
-            recent=(look.closest >= 0).sum(axis=1),
+            recent=(alike.closest >= 0).sum(axis=1),
             named=named,
             needs=needs,
             growth=np.fmax.reduce(growths),
@@ -138,11 +140,13 @@ def batches(rows: np.ndarray) -> list[np.ndarray]:
 
 
 @dataclass(frozen=True)
-class _Look:
+class _LikeRows:
     """Which like jobs answer which question, as rows of the history."""
 
-    ended: like.LikeJobs
+    history: History
+    jobs: Jobs
     now: np.ndarray
+    windows: list[Windows]  # of those that completed or were killed, at each match level
     closest: np.ndarray  # these tell whether the request is too small
     rows: np.ndarray  # a cut rests on these
     started: np.ndarray  # and stays above these, whatever became of them
@@ -150,7 +154,7 @@ class _Look:
     by_design: np.ndarray
 
     def needs(self, resource: Resource) -> Needs:
-        history, rows, asked = self.ended.history, self.rows, self.ended.jobs.asked(resource)[:, None]
+        history, rows, asked = self.history, self.rows, self.jobs.asked(resource)[:, None]
         past, measured = history.jobs, history.measured
         need = gather(measured.need[resource], rows) * self._scale(rows, resource)
         killed, full = flagged(past.killed(resource), rows), flagged(measured.is_full[resource], rows)
@@ -159,14 +163,14 @@ class _Look:
             full |= self.by_design[:, None] & flagged(seen, rows) & np.isfinite(need)
 
         # A kill gives only a lower bound, but a retry that was given more shows the need itself.
-        wider = self.ended.windows[like.OTHER_SIZE].latest()
+        wider = self.windows[like.OTHER_SIZE].latest()
         shown = np.fmin(measured.need[resource], past.asked(resource))
         retries = gather(np.where(measured.is_full[resource], shown, np.nan), wider)
 
-        short = like.falls_short(past, self.ended.jobs, self.closest, resource)
+        short = like.falls_short(past, self.jobs, self.closest, resource)
         short &= ~flagged(measured.hung, self.closest)
         kills = short & flagged(past.killed(resource), self.closest)
-        latest = self.ended.windows[like.SAME_REQUEST].latest(1)[:, 0]
+        latest = self.windows[like.SAME_REQUEST].latest(1)[:, 0]
         # Without a name, the jobs that did not fit may have run another program.
         most = np.maximum((self.closest >= 0).sum(axis=1) / 2, 1)
         often = short.sum(axis=1) > np.where(self.named, 1, most)
@@ -183,19 +187,19 @@ class _Look:
 
     def _so_far(self, resource: Resource) -> np.ndarray:
         """What was used by the runs that started last, which may have failed, been requeued or be running."""
-        past, rows, now = self.ended.history.jobs, self.started, self.now[:, None]
+        past, rows, now = self.history.jobs, self.started, self.now[:, None]
         running = now - gather(past.start, rows)
         # One that has outlived its limit is a record whose end was lost.
         running = np.where((resource == "time") & (running <= gather(past.asked_time, rows)), running, np.nan)
-        ended = gather(self.ended.history.measured.need[resource], rows)
+        ended = gather(self.history.measured.need[resource], rows)
         return np.where(gather(past.end, rows) <= now, ended, running) * self._scale(rows, resource)
 
     def _scale(self, rows: np.ndarray, resource: Resource) -> np.ndarray:
         """The most that a like job's need can grow at this job's number of CPUs."""
-        cpus, theirs = self.ended.jobs.cpus[:, None].astype(float), gather(self.ended.history.jobs.cpus, rows)
+        cpus, theirs = self.jobs.cpus[:, None].astype(float), gather(self.history.jobs.cpus, rows)
         if resource == "memory":
             return np.maximum(cpus / theirs, 1)
-        busy = gather(self.ended.history.measured.busy_cpus, rows)
+        busy = gather(self.history.measured.busy_cpus, rows)
         return np.fmin(np.maximum(theirs / cpus, 1), 1 + busy / cpus)
 
 

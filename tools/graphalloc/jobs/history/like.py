@@ -170,7 +170,7 @@ def ends_at_limit(history: History, rows: np.ndarray) -> np.ndarray:
     waiting = timed_out & (gather(history.measured.busy_cpus, rows) < 0.5)
     sessions = (waiting.sum(axis=1) >= 0.8 * timeouts) & (timeouts >= 0.4 * count)
     # Nobody lets the same limit kill every run day after day, unless each run hands over to the next.
-    days = np.where(timed_out, gather(past.end // _DAY_S, rows), np.nan)
+    days = np.where(timed_out, gather(past.end, rows) // _DAY_S, np.nan)
     chains = (_distinct(days) >= _CHAIN_DAYS) & (timeouts >= 0.9 * count)
     return (timeouts >= FEWEST_LIKE_JOBS) & (sessions | chains)
 

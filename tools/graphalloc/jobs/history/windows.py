@@ -76,6 +76,8 @@ def scope_key(jobs: Jobs, scope: str) -> np.ndarray:
 
 def gather(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`column[rows]` as floats, NaN where the row is -1."""
+    if rows.size < len(column):  # quicker than copying a long log's column
+        return np.where(rows >= 0, column.take(rows).astype(float), np.nan)
     return np.append(column, np.nan).take(rows)
 
 
