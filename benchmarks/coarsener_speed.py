@@ -67,6 +67,7 @@ def main(scratch: Path, scale: float) -> pd.DataFrame:
             ("one pass, then packing", "learning.Coarsener(calls=1, partitioner=learning.pack)", this),
             ("search, equal time", "stream.Method('search', time_limit={seconds})", this),
             ("the release's first attempt", "learning.Coarsener(calls=1)", release),
+            ("one pass, then METIS, refined", "learning.Coarsener(calls=1, refine=True)", this),
             ("coarsen+metis", "learning.Coarsener()", this),
             ("search, equal time", "stream.Method('search', time_limit={seconds})", this),
             ("the release's coarsen+metis", "learning.Coarsener()", release),
