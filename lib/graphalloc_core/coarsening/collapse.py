@@ -47,12 +47,6 @@ def collapse(
     return _merge(problem.cpu, problem.senders, problem.receivers, order, int(groups), float(cpu_limit))[0]
 
 
-def collapse_pairs(problem: Problem, streams: np.ndarray) -> np.ndarray:
-    """As `collapse`, but skips a stream if either of its ends has merged already."""
-    order = np.ascontiguousarray(streams, dtype=np.int64)
-    return _merge(np.ones(len(problem.cpu)), problem.senders, problem.receivers, order, 1, 2.0)[0]
-
-
 def components(nodes: int, tails: np.ndarray, heads: np.ndarray) -> np.ndarray:
     """Number, from 0, the groups of nodes that these links connect."""
     ends = tails.astype(np.int32), heads.astype(np.int32)

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from graphalloc_core.coarsening.checkpoints import checkpoint_path
-from graphalloc_core.coarsening.collapse import collapse, collapse_pairs
+from graphalloc_core.coarsening.collapse import collapse
 from graphalloc_core.coarsening.features import Features, batched, features, load_unit, with_pairs
 from graphalloc_core.coarsening.metis import metis
 from graphalloc_core.coarsening.packing import pack
@@ -81,8 +81,9 @@ class Coarsening:
             merged = collapse(self.candidates, best)
         elif n > 3 * devices:
             merged = collapse(self.candidates, best, groups=min(n - 1, math.ceil(_KEPT * n)))
-        else:  # Two merges that are each good can overload a group that they share.
-            merged = collapse_pairs(self.candidates, best[: max(1, n - math.ceil(_KEPT_NEAR_THE_END * n))])
+        else:  # Two merges that are each good can overload a group that they share, so only pairs merge.
+            best = best[: max(1, n - math.ceil(_KEPT_NEAR_THE_END * n))]
+            merged = collapse(replace(self.candidates, cpu=np.ones(n)), best, cpu_limit=2)
         self.merges.append(merged)
         self._descend(self.levels[-1].contract(self.merges[-1]))
 
