@@ -46,12 +46,8 @@ def test_a_round_collapses_the_best_positive_streams_until_its_share_is_left(cha
 def test_near_the_end_a_group_merges_only_once_in_a_round(chain):
     one = Coarsening(replace(chain, devices=7, cpu_capacity=np.ones(7), link_capacity=np.ones(7)))
     logits = -np.ones(len(one.candidates.traffic))
-    logits[[0, 1, 5, 9]] = (
-        4,
-        3,
-        2,
-        1,
-    )  # The best three are tried, and the second shares a group with the first.
+    # The best three are tried, and the second shares a group with the first.
+    logits[[0, 1, 5, 9]] = 4, 3, 2, 1
     one.advance(logits)
     assert one.merges[0].tolist() == [0, 0, 1, 2, 3, 4, 4, *range(5, 18)]
 

@@ -112,8 +112,7 @@ class Baseline:
             raise InputError(f"{path}: the model is damaged ({cause}). {remedy}") from None
         if settings.architecture != architecture:
             raise InputError(f"{path}: holds a {settings.architecture} model. {remedy}")
-        # Safetensors returns the arrays in a random order, and a stage's cache key depends on the order.
-        return cls(settings, dict(sorted(weights.items())))
+        return cls(settings, weights)
 
 
 def place_baseline(method: str, problem: Problem, model: PathLike | None = None) -> np.ndarray:
