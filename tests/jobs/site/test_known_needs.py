@@ -5,6 +5,7 @@ import io
 import json
 import re
 
+import pandas as pd
 import pytest
 
 from graphalloc import jobs
@@ -106,3 +107,9 @@ def test_a_node_is_suspect_on_its_own_cluster_alone(fault):
     suspects = site.suspect_nodes(log)
     assert suspects[["cluster", "node"]].to_numpy().tolist() == [["old", "c007"]]
     assert set(log.cluster[site.blamed_nodes(log, suspects).notna()]) == {"old"}
+
+
+def test_a_failure_is_not_put_down_to_memory_where_the_flag_is_missing():
+    log = site.generated_log(jobs=200).assign(state="FAILED")
+    log["out_of_memory"] = pd.array([True, False, *[None] * (len(log) - 2)], "boolean")
+    assert (site.job_usage(log)["outcome"] == "out of memory").sum() == 1

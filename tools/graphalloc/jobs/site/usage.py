@@ -20,7 +20,8 @@ def outcomes(log: pd.DataFrame, assessed: pd.DataFrame) -> pd.Series:
     """One of `FAILURES`, `BY_DESIGN`, completed, preempted, requeued, cancelled, unfinished or other."""
     outcome = log["state"].map(_OUTCOMES).fillna("other").mask(assessed["out_of_time"], "out of time")
     outcome = outcome.mask(assessed["by_design"], BY_DESIGN).mask(assessed["hung"], "hung")
-    return outcome.mask((outcome == "failed") & log["out_of_memory"].eq(True), "out of memory")
+    flagged = log["out_of_memory"].fillna(False).astype(bool)
+    return outcome.mask((outcome == "failed") & flagged, "out of memory")
 
 
 def job_usage(log: pd.DataFrame) -> pd.DataFrame:
