@@ -182,11 +182,12 @@ def check_names(argument: str, given: Collection[str], known: Collection[str]) -
 
 def _on_scale(values: np.ndarray, codes: np.ndarray, scale: str, waves: int) -> np.ndarray:
     """The column `values[codes]` on a scale, worked out once for each of its distinct, rising `values`."""
+    if scale in ("linear", "log"):
+        return (values if scale == "linear" else np.log1p(values.clip(min=0)))[codes]
     ties = np.bincount(codes)
     rank = ties.cumsum() - (ties - 1) / 2
-    if scale == "waves":  # They let a small network learn sharp steps, as trees do.
-        return np.cos(waves * (np.pi * rank / len(codes)))[codes]
-    return {"linear": values, "log": np.log1p(values.clip(min=0)), "rank": rank}[scale][codes]
+    # Waves let a small network learn sharp steps, as trees do.
+    return (rank if scale == "rank" else np.cos(waves * (np.pi * rank / len(codes))))[codes]
 
 
 def _standardised(column: np.ndarray) -> np.ndarray:
